@@ -1,0 +1,1 @@
+"""Fast collectives for mpi4py."""
