@@ -1,0 +1,103 @@
+"""Text as people write it: files, sizes and misspelt names."""
+
+import codecs
+import os
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_SIZE = re.compile(r"([0-9]{1,24})(?:(?:\.([0-9]{1,24}))?\s*([kmgt])(?:i?b|i)?|\s*(?:b|bytes?)?)")
+# UTF-32 comes first because its little-endian mark starts with UTF-16's.
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+
+
+def read_text(path: str | os.PathLike[str], limit: int) -> str:
+    """The text of a file of at most `limit` bytes, with "\\n" for line ends. Every failure is a ValueError."""
+    try:
+        with open(path, "rb") as file:
+            # A pipe has no size to ask for, so read one byte too many.
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"the file is larger than {format_size(limit)}")
+        return decode(data)
+    except OSError as error:
+        raise ValueError(f"{os.fspath(path)}: {error.strerror}") from error
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def decode(data: bytes) -> str:
+    """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or from Windows-1252."""
+    encoding = _wide_encoding(data)
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise ValueError(f"byte {error.start}: the text is not valid {encoding.upper()}") from None
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise ValueError("this is not a text file")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    """Tell by the first character, which is a byte-order mark or else ASCII in any file that acoll reads."""
+    for encoding in _WIDE_ENCODINGS:
+        first = data[: len(" ".encode(encoding))].decode(encoding, errors="replace")
+        if first == "\ufeff" or "\0" < first < "\x80":
+            return encoding
+    return None
+
+
+def write_atomically(path: str | os.PathLike[str], text: str) -> None:
+    """Write UTF-8 so that a reader sees the old file or the new one. Links and permissions stay."""
+    given = Path(path)
+    if given.exists() and not given.is_file():
+        # Renaming would replace a device such as /dev/stdout.
+        given.write_text(text, encoding="utf-8")
+        return
+    target = Path(os.path.realpath(given))
+    draft = target.with_name(f".acoll-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(draft, "x", encoding="utf-8") as file:
+            if target.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def parse_size(text: str) -> int:
+    """The bytes in "512", "4K", "1 MiB" or "1.5 MB". Every unit is a power of 1024, as is usual for messages."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(f"{text[:60]!r} is not a size; write it like 512, 4K or 1 MiB")
+    whole, decimals, prefix = match.groups("")
+    unit = 1 << 10 * ["", "k", "m", "g", "t"].index(prefix)
+    size, remainder = divmod(int(whole + decimals) * unit, int("1" + "0" * len(decimals)))
+    if remainder:
+        raise ValueError(f"{text!r} is not a whole number of bytes")
+    return size
+
+
+def format_size(n: int) -> str:
+    """A size in the largest unit that keeps it exact: "4 KiB", but "4097 B"."""
+    power = max(p for p in range(len(_UNITS)) if n % (1 << 10 * p) == 0) if n else 0
+    return f"{n >> 10 * power} {_UNITS[power]}"
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """The name in `valid`, which must not be empty, that is most like `word`."""
+    # Only errors come here, so a good run doesn't pay for the import.
+    from difflib import SequenceMatcher
+
+    typed = word[:100].lower()
+    return max(valid, key=lambda name: SequenceMatcher(None, typed, name.lower()).ratio())
