@@ -1,0 +1,48 @@
+"""Reading a table in whichever format it has."""
+
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from acollpy.errors import TableError
+from acollpy.text import format_size, read_text
+from acollpy.tuning import document, native
+from acollpy.tuning.table import Table
+
+MAX_FILE_BYTES = 16 << 20
+
+
+def load(path: str | os.PathLike[str], everywhere: bool = False) -> Table:
+    """Read acoll's, Open MPI's or MPICH's table.
+
+    Another library's rules hold across nodes only, unless `everywhere`; the table's `notes` say what they lose.
+    """
+    return loads(read(path), os.fspath(path), everywhere)
+
+
+def read(path: str | os.PathLike[str]) -> str:
+    try:
+        return read_text(path, MAX_FILE_BYTES)
+    except ValueError as error:
+        raise TableError(str(error)) from None
+
+
+def loads(text: str, source: str, everywhere: bool = False) -> Table:
+    """Like `load`, for a text. Errors name `source`."""
+    if len(text) > MAX_FILE_BYTES:
+        raise TableError(f"{source}: the table is larger than {format_size(MAX_FILE_BYTES)}")
+    try:
+        return _detect_and_read(text.removeprefix("\ufeff"), source, everywhere)
+    except document.Flaw as flaw:
+        raise TableError(f"{source}, {flaw}") from None
+
+
+def _detect_and_read(text: str, source: str, everywhere: bool) -> Table:
+    return native.read(document.parse(text), source)
+
+
+@cache
+def builtin() -> Table:
+    """The table that ships with acoll."""
+    return replace(load(Path(__file__).with_name("builtin.json")), source="built-in")

@@ -1,0 +1,107 @@
+"""The tables that `acoll tune` saves: where they are, and how new rules join them."""
+
+import errno
+import fcntl
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from acollpy.errors import TableError
+from acollpy.kinds import MEMORIES
+from acollpy.text import write_atomically
+from acollpy.tuning import document, native, reader
+from acollpy.tuning.table import NODES, Rule, Table
+
+
+def saved_path(cpu: str, mpi: str) -> Path:
+    """Where the table for this CPU and MPI library belongs."""
+    config = os.environ.get("XDG_CONFIG_HOME", "")
+    # The XDG specification has a relative path ignored.
+    folder = config if os.path.isabs(config) else os.path.expanduser("~/.config")
+    words = ("-".join(re.findall("[a-z0-9]+", text.lower()))[:60] or "unknown" for text in (cpu, mpi))
+    # The checksum keeps apart the names that differ only in what the words leave out.
+    checksum = zlib.crc32(ascii((cpu, mpi)).encode())
+    return Path(folder, "acoll", f"{'_'.join(words)}_{checksum:08x}.json")
+
+
+def saved(cpu: str, mpi: str) -> Table | None:
+    """The table saved for this CPU and MPI library, if there is one. A damaged one raises TableError."""
+    path = saved_path(cpu, mpi)
+    return reader.load(path) if os.path.exists(path) else None
+
+
+def add(path: str | os.PathLike[str], rules: Iterable[Rule], measured: dict[str, Any]) -> Table:
+    """Put `rules` ahead of the file's own, drop those that they hide entirely, and return what the file then holds."""
+    new = tuple(rules)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with _locked(Path(os.path.realpath(path))):
+        old = existing(path)
+        kept = tuple(rule for rule in old.rules if not _is_hidden(rule, new))
+        runs = old.measured if not measured or measured in old.measured else (*old.measured, measured)
+        text = native.to_json(Table(new + kept, old.source, runs))
+        # Reading it back first keeps a bad rule from spoiling the file for every later run.
+        table = reader.loads(text, old.source)
+        write_atomically(path, text)
+    return table
+
+
+def existing(path: str | os.PathLike[str]) -> Table:
+    """The table that `add` would extend: empty if the file is absent or blank, and never another library's."""
+    source = os.fspath(path)
+    text = reader.read(path) if os.path.exists(path) else ""
+    if not text.strip():
+        return Table((), source)
+    try:
+        return native.read(document.parse(text), source)
+    except document.Flaw as flaw:
+        raise TableError(f"{source}, {flaw}. Rules can be added only to a valid table in acoll's format") from None
+
+
+def _is_hidden(rule: Rule, ahead: tuple[Rule, ...]) -> bool:
+    """Whether every call that `rule` matches is matched by one of the rules `ahead`."""
+    rivals = [other for other in ahead if other.collective == rule.collective]
+    # If any call escapes the rivals, then so does one at the rule's start or just past a rival's end.
+    counts = {rule.min_ranks} | {other.max_ranks + 1 for other in rivals if other.max_ranks is not None}
+    sizes = {rule.min_bytes} | {other.max_bytes + 1 for other in rivals if other.max_bytes is not None}
+    for nodes, memory, ranks in product(
+        [rule.nodes] if rule.nodes else NODES,
+        [rule.memory] if rule.memory else MEMORIES,
+        filter(rule.covers_ranks, counts),
+    ):
+        here = [r for r in rivals if r.nodes in (None, nodes) and r.memory in (None, memory) and r.covers_ranks(ranks)]
+        if not all(any(r.covers_bytes(size) for r in here) for size in filter(rule.covers_bytes, sizes)):
+            return False
+    return True
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Exclude other writers of `path`. The lock is a file beside it, since each write replaces the table's inode."""
+    lock = path.parent / f".{path.name}.lock"
+    while True:
+        with open(lock, "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                # Some cluster file systems are mounted without locks, which is no reason to lose a measurement.
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+            if _is_at(file.fileno(), lock):
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    """False when the writer before this one removed the lock file while this one waited on it."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
