@@ -39,7 +39,25 @@ def loads(text: str, source: str, everywhere: bool = False) -> Table:
 
 
 def _detect_and_read(text: str, source: str, everywhere: bool) -> Table:
-    return native.read(document.parse(text), source)
+    # Every run reads the built-in table and few read a foreign one, so those readers are imported on demand.
+    start = document.first_token(text)
+    if start[:1].isdigit() or start.lower().startswith("rule-file"):
+        from acollpy.tuning import openmpi_classic
+
+        return openmpi_classic.read(text, source, everywhere)
+    if start != "{":
+        found = f"starts with {document.quote(start)}" if start else "is empty"
+        raise TableError(f"{source}: the file {found}; a table is a JSON object, or Open MPI's list of numbers")
+    root = document.parse(text)
+    keys = root.members().keys()
+    if keys.isdisjoint(native.REQUIRED_KEYS):
+        from acollpy.tuning import mpich, openmpi_json
+
+        if not keys.isdisjoint(("rule_file_version", "module", "collectives")):
+            return openmpi_json.read(root, source, everywhere)
+        if any(map(mpich.is_test, keys)):
+            return mpich.read(root, source, everywhere)
+    return native.read(root, source)
 
 
 @cache
