@@ -84,7 +84,12 @@ def read(root: Node, source: str, everywhere: bool) -> Table:
 
 
 def _branches(node: Node) -> list[_Branch]:
-    return [_branch(re.sub(r"\s", "", key), child) for key, child in node.members().items()]
+    branches = [_branch(re.sub(r"\s", "", key), child) for key, child in node.members().items()]
+    # A tool that reorders keys would otherwise change the table's meaning unnoticed.
+    for branch in branches[:-1]:
+        if branch.value == "any":
+            raise Flaw(branch.line, f"'{branch.subject}=any' hides the tests after it; it must come last")
+    return branches
 
 
 def _branch(key: str, node: Node) -> _Branch:

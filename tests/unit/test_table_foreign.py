@@ -149,6 +149,7 @@ def test_open_mpi_json_takes_the_first_match_without_falling_through():
         ({"collective=bcast": {"com_size<8": {}}}, "'comm_size'"),
         ({"collective=bcast": {"comm_size=8": {}}}, "'comm_size<=N'"),
         ({"collective=bcast": {"comm_size>8": {}}}, "is not a test"),
+        ({"collective=bcast": {"comm_size=any": {}, "comm_size=pow2": {}}}, "must come last"),
         ({"collective=bcast": 1}, "must be an object"),
         ({"comm_size<8": {}}, "names no collective"),
     ],
