@@ -1,0 +1,1 @@
+"""Benchmarks, the tuner, and the files and reports that they make."""
