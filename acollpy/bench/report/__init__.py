@@ -1,0 +1,1 @@
+"""Turn results files into a page or a picture."""

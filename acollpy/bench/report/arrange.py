@@ -1,0 +1,170 @@
+"""Sort measurements into curves, pair each with its baseline, and find the winners. Nothing here draws."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from acollpy.bench.results import Measurement, Results
+from acollpy.kinds import COLLECTIVES
+
+_PROGRAMS = {"osu": "OSU", "imb": "IMB"}
+
+
+class Job(NamedTuple):
+    """0 stands for a number that the benchmark didn't print."""
+
+    ranks: int
+    nodes: int
+
+    def __str__(self) -> str:
+        ranks = f"{self.ranks} rank{'s' * (self.ranks > 1)}" if self.ranks else "ranks not recorded"
+        return f"{ranks} on {self.nodes} nodes" if self.nodes > 1 else ranks
+
+
+class Conditions(NamedTuple):
+    """What must be equal for two algorithms to have been in the same race."""
+
+    file: str
+    datatype: str
+    in_place: bool
+    rewrite: bool
+    shared: bool
+
+    def words(self) -> tuple[str, ...]:
+        modes = ("in place" * self.in_place, "rewritten buffers" * self.rewrite, "shared arrays" * self.shared)
+        return (self.datatype, *modes, self.file)
+
+
+@dataclass(eq=False)
+class Curve:
+    program: str
+    forced: str
+    conditions: Conditions
+    points: dict[int, Measurement] = field(default_factory=dict)
+    label: str = ""
+    baseline: "Curve | None" = None
+
+    @property
+    def name(self) -> str:
+        return self.forced or _PROGRAMS.get(self.program, self.program)
+
+    def latencies(self) -> dict[int, float]:
+        """A wrong result has no speed worth showing, and a time of 0 is below the benchmark's resolution."""
+        return {size: row.avg_us for size, row in sorted(self.points.items()) if row.valid is not False and row.avg_us}
+
+    def speedups(self) -> dict[int, float]:
+        theirs = self.baseline.latencies() if self.baseline else {}
+        return {size: theirs[size] / ours for size, ours in self.latencies().items() if size in theirs}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The curves of one collective in one job."""
+
+    collective: str
+    job: Job
+    curves: list[Curve]
+
+
+@dataclass(frozen=True)
+class Winners:
+    """For each row of the map, the algorithm at each size."""
+
+    title: str
+    rows: dict[str, dict[int, str]]
+
+
+def panels(files: Mapping[str, Results]) -> list[Panel]:
+    found: dict[tuple[str, Job], dict[tuple[str, str, Conditions], Curve]] = defaultdict(dict)
+    for file, results in files.items():
+        for row in results.measurements:
+            key = (
+                row.program,
+                row.algorithm if row.forced else "",
+                Conditions(file, row.datatype, row.in_place, row.rewrite, row.shared),
+            )
+            curves = found[row.collective, Job(row.ranks or 0, row.nodes or 1)]
+            curves.setdefault(key, Curve(*key)).points[row.bytes] = row
+    arranged = [Panel(collective, job, list(curves.values())) for (collective, job), curves in found.items()]
+    for panel in arranged:
+        _label(panel.curves)
+        for curve in panel.curves:
+            curve.baseline = _baseline(curve, panel.curves)
+    order = {name: place for place, name in enumerate(COLLECTIVES)}
+    return sorted(arranged, key=lambda panel: (order.get(panel.collective, len(order)), panel.collective, panel.job))
+
+
+def _differences(mine: Conditions, group: list[Conditions]) -> list[str]:
+    """Only the words that tell `mine` from the others, and the file's name only as a last resort."""
+    *words, file = mine.words()
+    telling = [word for k, word in enumerate(words) if word and any(other.words()[k] != word for other in group)]
+    twins = any(other != mine and other._replace(file=file) == mine for other in group)
+    return telling + [file] * twins
+
+
+def _label(curves: list[Curve]) -> None:
+    for curve in curves:
+        words = _differences(curve.conditions, [other.conditions for other in curves if other.name == curve.name])
+        if curve.conditions.shared and "shared arrays" not in words:
+            words.append("shared arrays")
+        curve.label = f"{curve.name} ({', '.join(words)})" if words else curve.name
+
+
+def _baseline(curve: Curve, curves: list[Curve]) -> Curve | None:
+    """The MPI library under the same conditions, best of all timed in the same run."""
+    if curve.program != "acoll":
+        return None
+    mine = curve.conditions
+    libraries = [
+        other
+        for other in curves
+        if other is not curve
+        and (other.program != "acoll" or other.forced == "mpi")
+        and (other.conditions.in_place, other.conditions.rewrite) == (mine.in_place, mine.rewrite)
+        and _same_work(other.conditions.datatype, mine.datatype)
+    ]
+    return min(
+        libraries, key=lambda other: (other.conditions.file != mine.file, other.program != "mpi4py"), default=None
+    )
+
+
+def _same_work(one: str, other: str) -> bool:
+    return one == other or {one, other} <= {"", "MPI_BYTE", "MPI_CHAR"}
+
+
+def winners(of_one_collective: list[Panel]) -> Winners | None:
+    """The fastest where algorithms were raced; if they never were, the one that acoll chose."""
+    for title, forced in (("fastest algorithm", True), ("algorithm that acoll chose", False)):
+        rows: dict[str, dict[int, str]] = {}
+        for panel in of_one_collective:
+            races: dict[Conditions, list[Curve]] = defaultdict(list)
+            for curve in panel.curves:
+                if curve.program == "acoll" and bool(curve.forced) == forced:
+                    races[curve.conditions].append(curve)
+            for conditions, curves in races.items():
+                if (len(curves) > 1 or not forced) and (fastest := _fastest(curves)):
+                    rows[", ".join([str(panel.job), *_differences(conditions, list(races))])] = fastest
+        if rows:
+            return Winners(title, rows)
+    return None
+
+
+def _fastest(curves: list[Curve]) -> dict[int, str]:
+    times = [(time, size, curve.points[size].algorithm) for curve in curves for size, time in curve.latencies().items()]
+    return {size: algorithm for _, size, algorithm in sorted(times, reverse=True) if algorithm}
+
+
+def machines(files: Mapping[str, Results]) -> list[tuple[list[str], dict[str, str]]]:
+    """Each different machine with its files. The files of a sweep differ only in date and command."""
+    groups: dict[frozenset[tuple[str, str]], list[str]] = defaultdict(list)
+    for file, results in files.items():
+        groups[frozenset(item for item in results.machine.items() if item[0] not in ("date", "command"))].append(file)
+    described = []
+    for names in groups.values():
+        first, *others = (files[name].machine for name in names)
+        common = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
+        if dates := sorted({files[name].machine.get("date", "")[:10] for name in names} - {""}):
+            common.setdefault("date", ", ".join(dates))
+        described.append((names, common))
+    return described

@@ -1,0 +1,106 @@
+import argparse
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from acollpy.bench import results
+from acollpy.bench.report import arrange
+from acollpy.bench.results import Measurement, Results
+from acollpy.cli import report
+
+
+def curve(program, times, algorithm="", collective="alltoall", **more):
+    more = {"ranks": 2, "forced": bool(algorithm), "algorithm": algorithm or "shm" * (program == "acoll")} | more
+    return [Measurement(collective, program, size, time, **more) for size, time in times.items()]
+
+
+def panels(**files):
+    return arrange.panels({name: Results({}, rows) for name, rows in files.items()})
+
+
+def write(tmp_path, name, rows, machine=None):
+    results.save(Results(machine or {}, rows), tmp_path / "r.json", None)
+    parser = argparse.ArgumentParser()
+    report.add_arguments(parser)
+    assert report.run(parser.parse_args([str(tmp_path / "r.json"), "-o", str(tmp_path / name)])) == 0
+    return (tmp_path / name).read_bytes()
+
+
+def test_speedup_is_over_the_library_in_the_same_run():
+    (panel,) = panels(
+        before=curve("acoll", {8: 1.0}) + curve("mpi4py", {8: 2.0}),
+        after=curve("acoll", {8: 1.0, 16: 1.0}) + curve("mpi4py", {8: 3.0}),
+    )
+    speedups = {line.label: line.speedups() for line in panel.curves if line.program == "acoll"}
+    assert speedups == {"acoll (before)": {8: 2.0}, "acoll (after)": {8: 3.0}}
+
+
+def test_osu_serves_as_the_baseline_only_for_the_same_work():
+    ours = curve("acoll", {8: 1.0}, datatype="MPI_CHAR") + curve("acoll", {8: 1.0}, datatype="MPI_FLOAT")
+    two, four = panels(a=ours + curve("acoll", {8: 1.0}, ranks=4), b=curve("osu", {8: 4.0}, datatype="MPI_CHAR"))
+    assert [line.speedups() for line in two.curves + four.curves] == [{8: 4.0}, {}, {}, {}]
+
+
+def test_the_winner_is_the_fastest_that_was_right():
+    rows = curve("acoll", {8: 1.0, 64: 9.0}, "shm") + curve("acoll", {8: 2.0, 64: 3.0}, "direct")
+    rows += curve("acoll", {8: 0.1}, "bruck", valid=False) + curve("mpi4py", {8: 0.5})
+    assert arrange.winners(panels(a=rows)) == arrange.Winners(
+        "fastest algorithm", {"2 ranks": {8: "shm", 64: "direct"}}
+    )
+
+
+def test_without_a_race_the_map_shows_the_choice():
+    assert arrange.winners(panels(a=curve("acoll", {8: 1.0}))).title == "algorithm that acoll chose"
+    assert arrange.winners(panels(a=curve("osu", {8: 1.0}))) is None
+
+
+def test_the_files_of_a_sweep_share_one_machine():
+    files = {name: Results({"cpu": "Zen", "date": f"2030-01-02T0{name}"}, []) for name in "12"}
+    assert arrange.machines(files) == [(["1", "2"], {"cpu": "Zen", "date": "2030-01-02"})]
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_names_stay_text(tmp_path):
+    name = '_"><script>$\\nosuch{$</script>'
+    rows = curve("acoll", {8: 1.0, 64: 2.0}, name, name) + curve("mpi4py", {8: 2.0, 64: 3.0}, collective=name)
+    page = Page(write(tmp_path, "r.html", rows, {name: name}).decode())
+    assert "script" not in page.tags
+    assert name in page.text
+    (image,) = (link for link in page.links if not link.startswith("#"))
+    drawing = ElementTree.fromstring(base64.b64decode(image.removeprefix("data:image/svg+xml;base64,")))
+    assert {name, "speed-up over mpi4py"} <= set(drawing.itertext())
+
+
+def test_awkward_measurements_are_drawn(tmp_path):
+    rows = curve("acoll", {0: 1.0}, collective="barrier") + curve("mpi4py", {0: 2.0}, collective="barrier")
+    rows += curve("imb", {0: 0.0, 1: 0.0, 2: 1.0}, ranks=None) + curve("acoll", {8: 1.0}, "ring", "bcast", valid=False)
+    text = " ".join(ElementTree.fromstring(write(tmp_path, "r.svg", rows, {"cpu": "Zen"})).itertext())
+    for words in ("1.00 µs, 2.00", "ranks not recorded", "Wrong results, not plotted: bcast", "cpu: Zen"):
+        assert words in text
+
+
+def test_png(tmp_path):
+    assert write(tmp_path, "r.PNG", curve("osu", {8: 1.0})).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("r.pdf", "must end in"), ("no/r.html", "no folder"), ("r.html", "no measurements")]
+)
+def test_a_bad_request_is_explained(tmp_path, name, message):
+    with pytest.raises(ValueError, match=message):
+        write(tmp_path, name, [])
