@@ -1,6 +1,6 @@
 """The collectives and kinds of memory that acoll knows."""
 
-# In the order of `enum collective` in cext/call.h.
+# In the order of `enum collective` in cext/api.h.
 COLLECTIVES = (
     "alltoall",
     "alltoallv",

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterable
 
-from acollpy import algorithms
+from acollpy import catalog
 from acollpy.kinds import REDUCTIONS, ROOTED
 from acollpy.schedule import Report
 from acollpy.text import format_size, parse_size
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     collective = options.collective
-    texts = algorithms.names(collective) if options.algorithm is None else [options.algorithm]
-    chosen = [algorithms.parse(collective, text, None) for text in texts]
+    texts = catalog.names(collective) if options.algorithm is None else [options.algorithm]
+    chosen = [catalog.parse(collective, text, None) for text in texts]
     topology, root, nbytes = _topology(options), _root(options), parse_size(str(options.bytes))
     specs = [spec for spec in chosen if spec.algorithm.build is not None]
     if not specs:
@@ -68,7 +68,7 @@ def _root(options: argparse.Namespace) -> int:
     return int(options.root)
 
 
-def _row(spec: algorithms.Spec, report: Report, topology: Topology, nbytes: int) -> dict[str, str]:
+def _row(spec: catalog.Spec, report: Report, topology: Topology, nbytes: int) -> dict[str, str]:
     collective, ranks = spec.algorithm.collective, report.ranks
     blocks_in_vector = topology.size if collective == "reduce_scatter_block" else report.slices
     block = -(-nbytes // blocks_in_vector)

@@ -4,7 +4,7 @@ import json
 from dataclasses import fields
 
 from acollpy import kinds
-from acollpy.algorithms import parse
+from acollpy.catalog import parse
 from acollpy.tuning.document import Flaw, Node
 from acollpy.tuning.table import MAX_BYTES, MAX_RANKS, NODES, Rule, Table
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from acollpy import algorithms
+from acollpy import catalog
 from acollpy.kinds import ROOTED
 from acollpy.schedule import SCHEDULED, SEND
 from acollpy.topology import Topology, number
@@ -13,8 +13,8 @@ from acollpy.topology import Topology, number
 SCHEDULES = [
     (collective, name)
     for collective in SCHEDULED
-    for name in algorithms.names(collective)
-    if algorithms.lookup(collective, name, None).build
+    for name in catalog.names(collective)
+    if catalog.lookup(collective, name, None).build
 ]
 UNEVEN = [
     Topology.regular(7, 1),
@@ -39,7 +39,7 @@ def check(spec, topology, root=0):
 
 @pytest.mark.parametrize(("collective", "name"), SCHEDULES)
 def test_a_schedule_verifies_on_1_to_33_ranks(collective, name):
-    spec = algorithms.parse(collective, name)
+    spec = catalog.parse(collective, name)
     reports = [check(spec, Topology.regular(n), root=n // 3) for n in range(1, 34)]
     assert all(report.ordered for report in reports) == spec.algorithm.ordered
 
@@ -47,20 +47,20 @@ def test_a_schedule_verifies_on_1_to_33_ranks(collective, name):
 @pytest.mark.parametrize(("collective", "name"), SCHEDULES)
 def test_a_schedule_verifies_on_96_and_192_ranks(collective, name):
     for topology in (Topology.regular(96), Topology.regular(192, 24)):
-        assert len(check(algorithms.parse(collective, name), topology, root=77).ranks) == topology.size
+        assert len(check(catalog.parse(collective, name), topology, root=77).ranks) == topology.size
 
 
 @pytest.mark.parametrize(("collective", "name"), SCHEDULES)
 def test_a_schedule_verifies_on_uneven_and_interleaved_nodes(collective, name):
     for topology in UNEVEN:
         for root in range(topology.size if collective in ROOTED else 1):
-            assert check(algorithms.parse(collective, name), topology, root).messages > 0
+            assert check(catalog.parse(collective, name), topology, root).messages > 0
 
 
 @pytest.mark.parametrize("base", ["linear", "pairwise", "bruck"])
 @pytest.mark.parametrize("factor", [2, 3, 4, 8, 40])
 def test_parallel_split_takes_any_factor_and_base(factor, base):
-    spec = algorithms.parse("alltoall", f"parallel_split:factor={factor},base={base}")
+    spec = catalog.parse("alltoall", f"parallel_split:factor={factor},base={base}")
     for n in (*range(1, 20), 31, 32, 33):
         f = min(factor, n)
         rows, guests = divmod(n, f)
@@ -90,13 +90,13 @@ def test_parallel_split_takes_any_factor_and_base(factor, base):
     ],
 )
 def test_the_costs_on_32_ranks_are_the_textbook_ones(collective, text, rounds, messages, blocks):
-    report = algorithms.parse(collective, text).verify(Topology.regular(32))
+    report = catalog.parse(collective, text).verify(Topology.regular(32))
     assert (report.rounds, report.messages, report.blocks) == (rounds, messages, blocks)
 
 
 @pytest.mark.parametrize("topology", UNEVEN)
 def test_node_aware_alltoall_sends_one_message_for_each_pair_of_nodes(topology):
-    spec, node_of, m = algorithms.parse("alltoall", "node_aware"), topology.node_of, len(topology.nodes)
+    spec, node_of, m = catalog.parse("alltoall", "node_aware"), topology.node_of, len(topology.nodes)
     pairs = Counter()
     for rank in range(topology.size):
         steps = spec.program(topology, rank).steps
@@ -111,7 +111,7 @@ def test_node_aware_alltoall_sends_one_message_for_each_pair_of_nodes(topology):
     ("collective", "rounds", "remote"), [("allgather", 6, 8), ("allreduce", 8, 8), ("bcast", 5, 3)]
 )
 def test_only_leaders_talk_between_nodes(collective, rounds, remote):
-    report = algorithms.parse(collective, "node_aware").verify(Topology.regular(32, 8))
+    report = catalog.parse(collective, "node_aware").verify(Topology.regular(32, 8))
     assert report.rounds == rounds
     assert sum(rank.remote_messages for rank in report.ranks) == remote
     assert sum(rank.remote_messages for rank in report.ranks[::8]) == remote

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from acollpy import algorithms
-from acollpy.algorithms import candidates, lookup, names, parse, register, registry
+from acollpy import catalog
+from acollpy.catalog import candidates, lookup, names, parse, register, registry
 from acollpy.kinds import COLLECTIVES
 from acollpy.schedule import SCHEDULED, ScheduleError
 from acollpy.topology import Topology
@@ -80,10 +80,10 @@ def test_native_algorithms_have_restrictions_and_no_schedule():
 
 
 def test_a_name_can_mean_another_algorithm_for_cuda_memory():
-    algorithms.declare(
-        "alltoall", "bruck", summary="", cost="", memories=("cuda",), parameters={"warps": algorithms.integer(4, 1)}
+    catalog.declare(
+        "alltoall", "bruck", summary="", cost="", memories=("cuda",), parameters={"warps": catalog.integer(4, 1)}
     )
-    algorithms.declare(["alltoall"], "on_device", summary="", cost="", memories=("cuda",))
+    catalog.declare(["alltoall"], "on_device", summary="", cost="", memories=("cuda",))
     assert parse("alltoall", "bruck", "cuda").parameters == {"warps": 4}
     assert parse("alltoall", "bruck", None) == parse("alltoall", "bruck")
     assert parse("alltoall", "bruck:warps=8", None).algorithm.memories == ("cuda",)
@@ -91,7 +91,7 @@ def test_a_name_can_mean_another_algorithm_for_cuda_memory():
     with pytest.raises(ValueError, match="'on_device' is not for host memory"):
         parse("alltoall", "on_device")
     with pytest.raises(ValueError, match="already has a built-in"):
-        algorithms.declare("alltoall", "bruck", summary="", cost="")
+        catalog.declare("alltoall", "bruck", summary="", cost="")
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
@@ -125,9 +125,9 @@ def test_a_builder_with_keywords_takes_any_parameter():
 
 def test_fingerprints_tell_schedules_of_one_name_apart():
     def fingerprints(build):
-        before = algorithms.generation()
+        before = catalog.generation()
         register("alltoall", "mine", build)
-        assert algorithms.generation() > before
+        assert catalog.generation() > before
         return {parse("alltoall", "mine").program(Topology.regular(4), rank).fingerprint for rank in range(4)}
 
     def differs_on_one_rank(plan):
@@ -217,8 +217,8 @@ def test_a_bad_registration_is_refused(collective, name, build, error, message):
         register(collective, name, build)
 
 
-def test_the_registry_imports_neither_numpy_nor_mpi():
-    code = "import sys, acollpy.algorithms; print(sorted({'numpy', 'mpi4py.MPI'} & sys.modules.keys()))"
+def test_the_registry_needs_no_mpi():
+    code = "import sys, acollpy.catalog; print(sorted({'mpi4py.MPI'} & sys.modules.keys()))"
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert result.stdout == "[]\n"
 

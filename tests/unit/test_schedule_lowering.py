@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acollpy import algorithms
+from acollpy import catalog
 from acollpy.kinds import REDUCTIONS, ROOTED
 from acollpy.schedule import COPY, INPUT, OUTPUT, RECEIVE, REDUCE, SCHEDULED, SCRATCH, SEND, WAIT, Plan, lower
 from acollpy.topology import Topology
@@ -17,8 +17,8 @@ ELEMENTS = 5
 SCHEDULES = [
     (collective, name)
     for collective in SCHEDULED
-    for name in algorithms.names(collective)
-    if algorithms.lookup(collective, name, None).build
+    for name in catalog.names(collective)
+    if catalog.lookup(collective, name, None).build
 ] + [("alltoall", f"parallel_split:factor={f},base={base}") for f in (3, 4) for base in ("linear", "pairwise", "bruck")]
 TOPOLOGIES = [*map(Topology.regular, (1, 2, 3, 8)), Topology.regular(17, 5), Topology((0, 1, 0, 2, 1, 0, 0, 3, 1, 0))]
 
@@ -101,7 +101,7 @@ def execute(spec, topology, root, draw):
 
 @pytest.mark.parametrize(("collective", "text"), SCHEDULES)
 def test_programs_give_numpys_answer(collective, text):
-    spec, random = algorithms.parse(collective, text), np.random.default_rng(1)
+    spec, random = catalog.parse(collective, text), np.random.default_rng(1)
 
     def draw(shape):
         # Whole numbers add up exactly in any order. Fractions show whether a sum is in rank order.

@@ -1,0 +1,7 @@
+"""`python -m acoll` is the `acoll` command."""
+
+import sys
+
+from acollpy.cli import main
+
+sys.exit(main())

@@ -1,0 +1,22 @@
+"""The algorithms for host memory that are C code, not schedules."""
+
+from acollpy.catalog.registry import declare
+from acollpy.kinds import COLLECTIVES
+
+declare(COLLECTIVES, "mpi", summary="The MPI library's own collective.", cost="the library's")
+declare(
+    COLLECTIVES,
+    "shm",
+    summary="Through the node's shared segment.",
+    cost="two copies of each byte",
+    one_node=True,
+    ordered=True,
+)
+declare(
+    [collective for collective in COLLECTIVES if collective != "barrier"],
+    "direct",
+    summary="Straight from each peer's buffer.",
+    cost="one copy of each byte",
+    one_node=True,
+    ordered=True,
+)

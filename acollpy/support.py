@@ -1,0 +1,104 @@
+"""What the fast entry in cext/python asks of Python. It imports this module at the first call."""
+
+import threading
+from typing import Any
+
+from mpi4py import MPI
+
+from acollpy import counters, elements
+from acollpy.arguments import Arguments, call_library
+from acollpy.bootstrap import MpiBootstrap
+from acollpy.connect import handle_of
+from acollpy.context import Context, context_of
+from acollpy.datatypes import describe
+from acollpy.datatypes import named as datatype_named
+from acollpy.elements import refuse_elements, refuse_pairing
+from acollpy.engine import calls, ffi, lib
+from acollpy.errors import Error
+
+__all__ = ["datatype_named", "describe", "refuse_elements", "refuse_pairing"]
+
+# The library's type for each element. It never gets the half types, and bool as bytes has bitwise ops too.
+_LIBRARY_TYPES = (
+    *("UINT8_T", "INT8_T", "UINT8_T", "INT16_T", "UINT16_T", "INT32_T", "UINT32_T", "INT64_T", "UINT64_T"),
+    *("DATATYPE_NULL", "DATATYPE_NULL", "FLOAT", "DOUBLE", "LONG_DOUBLE"),
+    *("C_FLOAT_COMPLEX", "C_DOUBLE_COMPLEX", "C_LONG_DOUBLE_COMPLEX"),
+)
+_starting = threading.Lock()
+_started: list[tuple[object, ...]] = []
+_alone: list[Context] = []
+
+
+def start() -> tuple[object, ...]:
+    """Bind the engine to the library, and return the objects of `struct python`."""
+    with _starting:
+        if not _started:
+            _started.append(_bind())
+    return _started[0]
+
+
+def _bind() -> tuple[object, ...]:
+    if not MPI.Is_initialized() or MPI.Is_finalized():
+        raise Error("MPI has been finalised" if MPI.Is_finalized() else "MPI has not been initialised")
+    ops = [getattr(MPI, name) for name in elements.OPERATIONS[: lib.OP_AVG]]
+    constants = {
+        "handle_bytes": MPI._sizeof(MPI.Comm),
+        "in_place": int(MPI.IN_PLACE) % 2**64,
+        "byte": handle_of(MPI.BYTE),
+        "null_type": handle_of(MPI.DATATYPE_NULL),
+        "null_comm": handle_of(MPI.COMM_NULL),
+        "comm_self": handle_of(MPI.COMM_SELF),
+        "types": [handle_of(getattr(MPI, name)) for name in _LIBRARY_TYPES],
+        "ops": list(map(handle_of, ops)),
+    }
+    if failed := lib.mpi_bind(
+        MPI.__file__.encode(errors="surrogateescape"), ffi.new("struct mpi_constants *", constants)
+    ):
+        raise Error(f"can't use {ffi.string(failed).decode()} of the library that mpi4py loaded")
+    exported = vars(MPI)["__pyx_capi__"]
+    classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer)
+    return (
+        MPI.IN_PLACE,
+        MPI.BOTTOM,
+        (*ops, elements.AVG),
+        *classes,
+        exported["PyMPIComm_Get"],
+        exported["PyMPIDatatype_Get"],
+    )
+
+
+def connect(comm: MPI.Comm) -> object:
+    return context_of(comm).binding
+
+
+def connect_alone(_comm: MPI.Comm) -> object:
+    """One context serves all communicators of a single rank."""
+    _alone.append(Context(MpiBootstrap(MPI.COMM_SELF), None))
+    return _alone[0].binding
+
+
+def raise_mpi(code: int) -> None:
+    raise MPI.Exception(code)
+
+
+def pack(collective: int, sbuf: Any, rbuf: Any, op: Any, root: Any, algorithm: str | None, strict: bool) -> Arguments:
+    return Arguments(collective, sbuf, rbuf, op, 0 if root is None else root, algorithm, strict)
+
+
+def forward(comm: Any, call: Arguments) -> None:
+    """Hand the library a call on an intercommunicator, with its own op, or with buffers that only it accepts."""
+    if not isinstance(comm, MPI.Comm):
+        comm = calls.owner_of(comm).bootstrap.comm
+        if comm is None:
+            raise ValueError(f"this {call.collective} needs the MPI library, and no MPI launcher started the job")
+    call_library(comm, call, "intercommunicators go to the MPI library")
+    if comm.Is_inter():
+        counters.count(call.collective, "mpi", "mpi", 0)
+
+
+def is_device_address(_buffer: MPI.buffer) -> bool:
+    return False
+
+
+def on_device(_comm: object, call: Arguments) -> None:
+    raise TypeError(f"{call.collective} takes buffers in host memory only")

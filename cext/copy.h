@@ -1,0 +1,26 @@
+/* Copying contiguous bytes. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+/* Whether a call that writes this many bytes should go around the cache. */
+static inline bool copy_should_stream(size_t bytes) { return bytes >= 12 << 20; }
+
+void copy_long(void *to, const void *from, size_t bytes, bool stream);
+
+/* Orders streaming stores before whatever tells another thread of them. */
+void copy_fence(void);
+
+static inline void copy_bytes(void *to, const void *from, size_t bytes, bool stream) {
+    char *t = to;
+    const char *f = from;
+    if (bytes >= 8 && bytes <= 16) {
+        memcpy(t, f, 8);
+        memcpy(t + bytes - 8, f + bytes - 8, 8);
+    } else if (bytes > 1024) {
+        copy_long(to, from, bytes, stream);
+    } else if (bytes) {
+        memcpy(to, from, bytes);
+    }
+}

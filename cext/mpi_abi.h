@@ -1,0 +1,64 @@
+/* The few MPI functions that the engine needs, taken at run time from the library that mpi4py loaded. */
+#pragma once
+#include "api.h"
+
+typedef uintptr_t mpi_handle;
+
+/* Larger than any library's MPI_Status. */
+typedef struct {
+    _Alignas(8) char bytes[64];
+} mpi_status;
+
+typedef int mpi_copy_function(mpi_handle, int key, void *extra, void *value, void *copy, int *copied);
+typedef int mpi_delete_function(mpi_handle, int key, void *value, void *extra);
+
+/* A handle that MPI writes must start as 0, since an int fills only half of it. */
+#define MPI_FUNCTIONS(X)                                                                                               \
+    X(Allgather, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)                                   \
+    X(Allgatherv, const void *, int, mpi_handle, void *, const int *, const int *, mpi_handle, mpi_handle)             \
+    X(Allreduce, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                                        \
+    X(Alltoall, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)                                    \
+    X(Alltoallv, const void *, const int *, const int *, mpi_handle, void *, const int *, const int *, mpi_handle,     \
+      mpi_handle)                                                                                                      \
+    X(Barrier, mpi_handle)                                                                                             \
+    X(Bcast, void *, int, mpi_handle, int, mpi_handle)                                                                 \
+    X(Cancel, mpi_handle *)                                                                                            \
+    X(Comm_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
+    X(Comm_free, mpi_handle *)                                                                                         \
+    X(Comm_set_attr, mpi_handle, int, void *)                                                                          \
+    X(Comm_size, mpi_handle, int *)                                                                                    \
+    X(Comm_split, mpi_handle, int, int, mpi_handle *)                                                                  \
+    X(Comm_test_inter, mpi_handle, int *)                                                                              \
+    X(Ibarrier, mpi_handle, mpi_handle *)                                                                              \
+    X(Irecv, void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                              \
+    X(Isend, const void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                        \
+    X(Pack, const void *, int, mpi_handle, void *, int, int *, mpi_handle)                                             \
+    X(Reduce, const void *, void *, int, mpi_handle, mpi_handle, int, mpi_handle)                                      \
+    X(Reduce_scatter_block, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                             \
+    X(Test, mpi_handle *, int *, mpi_status *)                                                                         \
+    X(Type_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
+    X(Type_get_attr, mpi_handle, int, void *, int *)                                                                   \
+    X(Type_set_attr, mpi_handle, int, void *)                                                                          \
+    X(Unpack, const void *, int, int *, void *, int, mpi_handle, mpi_handle)                                           \
+    X(Wait, mpi_handle *, mpi_status *)
+
+extern struct mpi {
+#define FIELD(name, ...) int (*name)(__VA_ARGS__);
+    MPI_FUNCTIONS(FIELD)
+#undef FIELD
+    struct mpi_constants is;
+    bool running;             /* between mpi_bind and the start of MPI_Finalize */
+    void (*finalising)(void); /* called at that start; Python may be gone by then */
+} mpi;
+
+/* No message or library call carries more, so that counts fit an int. */
+enum { MPI_PIECE = 1 << 30 };
+
+mpi_copy_function mpi_never_copy;
+
+/* Lets the library move this process's pending messages. */
+void mpi_progress(void);
+
+static inline mpi_handle mpi_read_handle(const void *address) {
+    return mpi.is.handle_bytes == 4 ? *(const uint32_t *)address : *(const uintptr_t *)address;
+}

@@ -1,0 +1,9 @@
+/* alltoallv and alltoallw on one node, for both `shm` and `direct`. */
+#pragma once
+#include "call.h"
+#include "context.h"
+
+bool pairs_exchange(struct context *context, const struct call *call, bool may_lend);
+
+/* Sends and receives by channels the blocks with other ranks that have more than `beyond` bytes. */
+bool pairs_by_channels(struct context *context, const struct call *call, size_t beyond);

@@ -1,0 +1,67 @@
+/* One buffer argument, in mpi4py's grammar. Read it, then flatten or cut it; after the call finish it; always close it.
+ */
+#pragma once
+#include "datatype.h"
+#include "view.h"
+
+enum {
+    BUFFER_WRITTEN = 1,
+    BUFFER_STRICT = 2, /* accept only what mpi4py does */
+    BUFFER_CUT = 4,    /* it holds a block per rank */
+};
+
+struct buffer {
+    const char *name;
+    int flags;
+    PyArrayObject *array;   /* NULL for MPI.BOTTOM */
+    PyArrayObject *strided; /* the caller's array, when `array` is a contiguous stand-in */
+    struct items *parts;    /* one, or in the v and w forms one per rank; the same allocation holds `regions` */
+    int part_count;
+    struct region *regions;
+    char *packed;
+    bool packs_all;
+    bool bare;           /* no datatype was given */
+    struct items whole;  /* the one part */
+    struct datatype own; /* of the array's elements */
+};
+
+static inline void buffer_init(struct buffer *buffer, const char *name, int flags) {
+    buffer->name = name;
+    buffer->flags = flags;
+    buffer->array = buffer->strided = NULL;
+    buffer->parts = &buffer->whole;
+    buffer->part_count = 0;
+    buffer->packed = NULL;
+}
+
+/* `blocks` equal blocks. */
+enum outcome buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks);
+enum outcome buffer_read_v(struct buffer *buffer, PyObject *spec, int size);
+enum outcome buffer_read_w(struct buffer *buffer, PyObject *spec, int size);
+
+bool buffer_flatten_slowly(struct buffer *buffer, bool filled, char **start);
+
+/* Sets `*start` to contiguous bytes, which hold the buffer's data if `filled`. */
+static inline bool buffer_flatten(struct buffer *buffer, bool filled, char **start) {
+    *start = (char *)buffer->whole.address;
+    return (buffer->whole.type->dense && !buffer->strided) || buffer_flatten_slowly(buffer, filled, start);
+}
+
+/* Fills `regions`, with packed copies where need be, or for all parts if `packs_all`. */
+bool buffer_cut(struct buffer *buffer, bool filled, bool packs_all);
+
+bool buffer_finish_slowly(struct buffer *buffer);
+
+/* Brings the result from packed or contiguous copies to the caller's memory. */
+static inline bool buffer_finish(struct buffer *buffer) {
+    return (!buffer->packed && !buffer->strided) || buffer_finish_slowly(buffer);
+}
+
+static inline void buffer_close(struct buffer *buffer) {
+    Py_XDECREF((PyObject *)buffer->array);
+    Py_XDECREF((PyObject *)buffer->strided);
+    if (buffer->parts != &buffer->whole)
+        PyMem_Free(buffer->parts);
+    if (buffer->packed)
+        free(buffer->packed);
+}

@@ -1,0 +1,33 @@
+/* MPI datatypes as layouts, and runs of them in memory. */
+#pragma once
+#include "../layout.h"
+#include "state.h"
+
+struct datatype {
+    size_t size;
+    ptrdiff_t extent;
+    ptrdiff_t low, high; /* the bytes that one item touches */
+    int element;
+    bool dense;  /* items are plain bytes, end to end from the address */
+    bool opaque; /* only the library can pack it; else `first_run` and `layout` describe one item */
+    ptrdiff_t first_run;
+    struct layout layout;
+    mpi_handle handle;
+};
+
+/* Of an MPI.Datatype or a type code; valid while the datatype is. NULL after an exception. */
+const struct datatype *datatype_of(PyObject *object, const char *name);
+
+struct items {
+    uintptr_t address; /* an integer, since offsets from MPI.BOTTOM start at 0 */
+    size_t count;
+    const struct datatype *type;
+};
+
+static inline size_t items_bytes(const struct items *items) { return items->count * items->type->size; }
+
+/* False, with no exception, if they have to be packed. */
+bool items_region(const struct items *items, struct region *region);
+
+/* To or from contiguous bytes. False after an exception. */
+bool items_pack(const struct items *items, char *packed, bool unpacking);

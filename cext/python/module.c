@@ -1,0 +1,25 @@
+/* acollpy._calls: a second module in the shared object that cffi builds, for what has to be faster than cffi. */
+#define IMPORTS_NUMPY
+#include "state.h"
+
+#include "../reduce.h"
+#include "allocator.h"
+#include "binding.h"
+#include "entry.h"
+#include "signatures.h"
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "acollpy._calls",       .m_doc = "The collectives' entry points.",
+    .m_size = -1,          .m_methods = signature_functions,
+};
+
+PyMODINIT_FUNC PyInit__calls(void) {
+    import_array();
+    reduce_start();
+    entry_start();
+    PyObject *module = signatures_start() ? PyModule_Create(&definition) : NULL;
+    if (module &&
+        (PyModule_AddFunctions(module, binding_functions) || PyModule_AddFunctions(module, allocator_functions)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,7 @@
+/* The collectives as Python functions, and as methods of wrapped communicators. */
+#pragma once
+#include "state.h"
+
+extern PyMethodDef signature_functions[];
+
+bool signatures_start(void);

@@ -1,0 +1,35 @@
+/* The Python objects that the fast entry needs. Everything in this folder runs with the GIL, unless it says otherwise.
+ */
+#pragma once
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL acoll_numpy
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "../mpi_abi.h"
+
+/* Filled from acollpy/support.py on the first call, since importing acoll must not start MPI. */
+extern struct python {
+    bool ready;
+    PyObject *support;
+    PyObject *in_place, *bottom, *ops[OP_OTHER];
+    PyTypeObject *comm_type, *datatype_type, *op_type, *raw_buffer_type;
+    void *(*comm_handle)(PyObject *), *(*datatype_handle)(PyObject *);
+} py;
+
+bool state_prepare(void);
+
+static inline bool state_ready(void) { return (py.ready && mpi.running) || state_prepare(); }
+
+/* Raise, and return false. */
+bool raise_own(const char *name, const char *message);
+bool raise_mpi(int code);
+#define REFUSE(kind, ...) (PyErr_Format(PyExc_##kind, __VA_ARGS__), false)

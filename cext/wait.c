@@ -1,0 +1,140 @@
+#include "wait.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "mpi_abi.h"
+
+struct hooks hooks;
+
+enum { SPINS_UNTIMED = 64 };
+
+/* Nanoseconds since the start of the wait. */
+enum {
+    SPIN_UNTIL = 20000,
+    YIELD_UNTIL = 20000000,
+    SHORT_NAPS_UNTIL = 1000000000,
+    SHORT_NAP = 20000,
+    LONG_NAP = 250000,
+    LOOK_EVERY = 20000000,
+};
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static uint64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/* A process that has ended keeps its pid until it is reaped, so its state has to be read. */
+static bool process_is_gone(int pid) {
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return getpgid(pid) < 0 && errno == ESRCH;
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = 0;
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] && (name_end[2] == 'Z' || name_end[2] == 'X');
+}
+
+/* A member's account of a mismatch, or of a lost rank, holds for everybody. */
+static bool adopt(struct context *context, int rank, struct failure failure) {
+    if (failure.fault >= FAULT_MISMATCH && failure.fault <= FAULT_GAVE_UP)
+        return context_fail_with(context, &failure);
+    return context_fail(context, FAULT_GAVE_UP, rank, failure.fault);
+}
+
+/* Finds a mismatch with a member that this rank isn't waiting for. Until this rank posts again, nobody can reuse the
+ * slot of its current step. */
+static bool calls_agree(struct context *context) {
+    uint64_t step = context->step;
+    if (!reached(step, context->first_step) || !area_posted(context->mine, step))
+        return true;
+    for (int k = 0; k < context->member_count; k++) {
+        const struct signature *theirs = &context->areas[k].slots[step % SLOTS].signature;
+        if (area_posted(&context->areas[k], step) && memcmp(theirs, &context->status.call, sizeof *theirs) != 0)
+            return context_fail_mismatch(context, context->members[k].rank, theirs);
+    }
+    return true;
+}
+
+static bool members_are_well(struct context *context, struct waiter *waiter, int awaited) {
+    int suspect = 0;
+    for (int k = 0; k < context->member_count; k++)
+        if (atomic_load_explicit(&context->areas[k].failed, memory_order_acquire))
+            return adopt(context, context->members[k].rank, context->areas[k].failure);
+    for (int k = 0; k < context->member_count; k++) {
+        const struct area *area = &context->areas[k];
+        int rank = context->members[k].rank;
+        bool left = atomic_load_explicit(&area->left, memory_order_acquire);
+        bool absent = k != context->me && !area_posted(area, context->first_step);
+        if (left && absent)
+            return context_fail(context, FAULT_LEFT, rank, 0);
+        if (!suspect && (absent || rank == awaited) && context->watches_processes && process_is_gone(area->pid))
+            suspect = rank + 1;
+    }
+    /* A peer may do its part and end between two turns, so only the second look counts. */
+    if (suspect && suspect == waiter->suspect)
+        return context_fail(context, FAULT_DIED, suspect - 1, 0);
+    waiter->suspect = suspect;
+    return true;
+}
+
+static bool look_around(struct context *context, struct waiter *waiter, int rank, double seconds) {
+    const struct status *status = &context->status;
+    context->status.awaited = rank;
+    if (context->areas && !(calls_agree(context) && members_are_well(context, waiter, rank)))
+        return false;
+    if (status->timeout && seconds >= status->timeout)
+        return context_fail(context, FAULT_TIMEOUT, rank, 0);
+    bool warn = !status->timeout && status->warn_after && seconds >= status->warn_after && !waiter->warned;
+    waiter->warned |= warn;
+    return !hooks.attend || hooks.attend(context, warn) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
+}
+
+bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
+    bool crowded = context->status.crowded;
+    if (!crowded && waiter->turns < SPINS_UNTIMED) {
+        waiter->turns++;
+        relax();
+        return true;
+    }
+    wait_suspend(context);
+    uint64_t now = now_ns();
+    if (!waiter->started)
+        waiter->started = waiter->last = waiter->looked = now;
+    uint64_t waited = now - waiter->started;
+    context->status.waited_ns[rank < 0 ? context->size : rank] += now - waiter->last;
+    waiter->last = now;
+    if (!crowded && waited < SPIN_UNTIL)
+        return true;
+
+    if (now - waiter->looked >= LOOK_EVERY) {
+        waiter->looked = now;
+        if (!look_around(context, waiter, rank, (double)waited * 1e-9))
+            return false;
+    }
+    /* The awaited rank may be blocked in a send to this one. */
+    if (!waiter->polls_mpi && waited >= SPIN_UNTIL)
+        mpi_progress();
+    if (waited < YIELD_UNTIL || (waiter->polls_mpi && waited < SHORT_NAPS_UNTIL))
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){0, waited < SHORT_NAPS_UNTIL ? SHORT_NAP : LONG_NAP}, NULL);
+    return true;
+}
