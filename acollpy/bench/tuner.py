@@ -1,0 +1,102 @@
+"""`acoll tune`: share the time among rank counts and collectives, and collect the rules."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from mpi4py import MPI
+
+from acollpy import catalog
+from acollpy.bench import job, rules, search, workload
+from acollpy.bench.arena import MpiArena
+from acollpy.bench.buffers import HostBuffers
+from acollpy.context import context_of
+from acollpy.text import format_size
+from acollpy.tuning import Rule
+
+# Every rank of a node allocates two such buffers at once.
+BUFFER_LIMIT = 64 << 20
+# A task may run this much over its share, since the largest sizes can't be made short.
+_OVERRUN = 1.5
+
+
+@dataclass(frozen=True)
+class Task:
+    collective: str
+    ranks: int
+    sizes: list[int]
+
+    def __str__(self) -> str:
+        return f"{self.collective}, {self.ranks} ranks"
+
+
+def plan(collectives: Sequence[str], counts: Sequence[int], bounds: tuple[int, int]) -> list[Task]:
+    tasks = []
+    for ranks in counts:
+        for collective in collectives:
+            sizes = workload.sizes(collective, bounds, workload.default_datatype(collective), ranks, BUFFER_LIMIT)
+            if collective in rules.SIZELESS:
+                sizes = sizes[::3]
+            if sizes:
+                tasks.append(Task(collective, ranks, sizes))
+    return tasks
+
+
+class Tuner:
+    """Rank 0 takes part in every task, and only its attributes are complete."""
+
+    def __init__(self, comm: MPI.Intracomm, bounds: tuple[int, int], buffers: HostBuffers, known: Sequence[Rule]):
+        self._comm, self._bounds, self._buffers, self._known = comm, bounds, buffers, known
+        self.rules: list[Rule] = []
+        self.gains: dict[str, list[float]] = {}
+        self.unfinished: list[str] = []
+        self.wrong: list[str] = []
+
+    def run(self, tasks: list[Task], budget: float) -> None:
+        deadline = time.perf_counter() + budget
+        total = left = sum(len(task.sizes) for task in tasks)
+        for ranks in sorted({task.ranks for task in tasks}):
+            group = self._comm.Split(0 if self._comm.rank < ranks else MPI.UNDEFINED, self._comm.rank)
+            if group != MPI.COMM_NULL:
+                for task in (task for task in tasks if task.ranks == ranks):
+                    remaining = deadline - time.perf_counter()
+                    share = remaining * len(task.sizes) / left
+                    summary = self._tune(MPI.Intracomm(group), task, share, min(_OVERRUN * share, remaining))
+                    left -= len(task.sizes)
+                    job.say(self._comm, f"[{1 - left / total:4.0%}] {task}: {summary}")
+                group.Free()
+            job.sleep_until_all_arrive(self._comm)
+
+    def _tune(self, comm: MPI.Intracomm, task: Task, seconds: float, limit: float) -> str:
+        topology = context_of(comm).topology
+        names = [str(spec) for spec in catalog.candidates(task.collective, topology, self._buffers.memory)]
+        arena = MpiArena(comm, task.collective, self._buffers, seconds, limit)
+        find = search.for_all_sizes if task.collective in rules.SIZELESS else search.by_size
+        findings = find(arena, task.sizes, names)
+
+        self.wrong += [f"{task}: {name} at {format_size(size)}" for name, size in arena.wrong.items()]
+        reached = max(findings.choices, default=-1)
+        if reached < task.sizes[-1]:
+            self.unfinished.append(f"{task} above {format_size(reached)}" if findings.choices else str(task))
+        if findings.gains:
+            self.gains[str(task)] = list(findings.gains.values())
+        # Rounding to whole blocks leaves the last size a little short of the power of two that it stands for.
+        covered = (self._bounds[0], 1 << (reached - 1).bit_length())
+        found = rules.from_findings(findings, task.collective, topology, covered, [*self.rules, *self._known])
+        self.rules += found
+        return ", ".join(_in_words(rule) for rule in found) or "not tuned"
+
+    def gain_table(self) -> str:
+        width = max(map(len, self.gains), default=0)
+        lines = [f"{'Speed-up over mpi4py':{width}}  {'mean':>7} {'least':>7} {'most':>7}"]
+        for task, gains in self.gains.items():
+            figures = " ".join(f"{gain:6.2f}x" for gain in (geometric_mean(gains), min(gains), max(gains)))
+            lines.append(f"{task:{max(width, 20)}}  {figures}")
+        return "\n".join(lines)
+
+
+def _in_words(rule: Rule) -> str:
+    if rule.max_bytes is not None:
+        return f"{rule.algorithm} to {format_size(rule.max_bytes)}"
+    return f"{rule.algorithm} above" if rule.min_bytes else rule.algorithm

@@ -1,0 +1,80 @@
+"""Measure every algorithm on this machine, and save a table of the fastest."""
+
+import argparse
+import os
+from pathlib import Path
+from statistics import geometric_mean
+
+from acollpy.bench import flags, job, rules
+from acollpy.bench.description import describe_job
+from acollpy.kinds import COLLECTIVES
+from acollpy.machine import cpu_name, mpi_name
+from acollpy.tuning import Table, store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("collectives", nargs="*", type=flags.collective, metavar="collective", help="default: all")
+    add("-o", "--output", type=Path, metavar="FILE", help="add to this table, not to the one saved for this machine")
+    add("--budget", type=flags.seconds, default=60, metavar="SECONDS", help="time to spend at most (default: 60)")
+    add("--ranks", type=flags.positive, nargs="+", metavar="N", help="default: powers of two, one node, and the job")
+    add("-m", "--message-size", type=flags.size_range, default=rules.SIZES, metavar="[MIN:]MAX", help="default: 8:4M")
+    add("--shared", action="store_true", help="tune for programs whose arrays come from acoll.empty")
+    flags.add_thread_level(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    comm = job.world(options.thread_level)
+    from acollpy.bench import tuner
+    from acollpy.bench.buffers import HostBuffers
+    from acollpy.context import context_of
+
+    if comm.size == 1:
+        raise ValueError("tuning needs several ranks, placed as in your jobs: mpiexec -n 4 acoll tune")
+    context = context_of(comm)
+    counts = sorted(set(options.ranks or rules.rank_counts(context.topology)))
+    if not 2 <= counts[0] <= counts[-1] <= comm.size:
+        raise ValueError(f"--ranks must be from 2 to this job's {comm.size}")
+    tasks = tuner.plan(list(dict.fromkeys(options.collectives or COLLECTIVES)), counts, options.message_size)
+    if not tasks:
+        raise ValueError("no size in -m holds whole elements for every rank and fits the tuner's 64 MiB buffers")
+    known = job.on_rank_0(comm, lambda: _destination(options.output))
+
+    job.say(comm, f"Tuning on {', '.join(map(str, counts))} ranks, for up to {options.budget:g} s.")
+    if context.crowded:
+        job.say(comm, f"Note: {job.CROWDED}.")
+    tuning = tuner.Tuner(comm, options.message_size, HostBuffers(options.shared), known.rules)
+    tuning.run(tasks, options.budget)
+    for line in tuning.wrong:
+        job.say(comm, f"Wrong result, so left out from there on: {line}")
+    if tuning.unfinished:
+        job.say(comm, f"Not tuned, for lack of time (see --budget): {'; '.join(tuning.unfinished)}")
+    if not comm.bcast(bool(tuning.rules)):
+        raise ValueError("nothing was measured, so no table is written: raise --budget")
+
+    measured = describe_job(comm) | {
+        "ranks": comm.size,
+        "nodes": len(context.topology.nodes),
+        "arrays": "shared" if options.shared else "private",
+        "speedup_over_mpi4py": {task: round(geometric_mean(gains), 2) for task, gains in tuning.gains.items()},
+    }
+    job.on_rank_0(comm, lambda: store.add(known.source, tuning.rules, measured))
+    job.say(comm, f"\n{tuning.gain_table()}\n\nSaved {len(tuning.rules)} rules in {known.source}")
+    job.say(comm, _how_to_use(options.output))
+    return int(comm.bcast(bool(tuning.wrong)))
+
+
+def _destination(output: Path | None) -> Table:
+    """The table to add to, checked now so that no measurement is lost to a bad path."""
+    path = output or store.saved_path(cpu_name(), mpi_name())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    flags.require_writable(path)
+    return store.existing(path)
+
+
+def _how_to_use(output: Path | None) -> str:
+    if output:
+        return f"To use it, set ACOLL_TUNING={output.absolute()}"
+    if os.environ.get("ACOLL_TUNING"):
+        return "Later runs find it by themselves, but the table in ACOLL_TUNING comes first."
+    return "Later runs with this CPU and MPI library find it by themselves."
