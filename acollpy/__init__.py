@@ -70,3 +70,12 @@ __all__ = [
     "stats",
     "zeros",
 ]
+
+from acollpy import dropin, halo, training  # noqa: E402
+from acollpy.dropin import *  # noqa: E402, F403
+from acollpy.halo import *  # noqa: E402, F403
+from acollpy.training import *  # noqa: E402, F403
+
+__all__ += dropin.__all__
+__all__ += halo.__all__
+__all__ += training.__all__
