@@ -71,10 +71,10 @@ __all__ = [
     "zeros",
 ]
 
-from acollpy import dropin, halo, training  # noqa: E402
-from acollpy.dropin import *  # noqa: E402, F403
-from acollpy.halo import *  # noqa: E402, F403
-from acollpy.training import *  # noqa: E402, F403
+from acollpy import dropin, halo, training
+from acollpy.dropin import *  # noqa: F403
+from acollpy.halo import *  # noqa: F403
+from acollpy.training import *  # noqa: F403
 
 __all__ += dropin.__all__
 __all__ += halo.__all__

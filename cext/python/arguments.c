@@ -32,9 +32,34 @@ static bool check_sizes(size_t needed, size_t has, const char *of) {
                                    has < needed ? "small" : "large", has, of, needed);
 }
 
+static bool same_view(PyArrayObject *a, PyArrayObject *b) {
+    size_t bytes = (size_t)PyArray_NDIM(a) * sizeof(npy_intp);
+    return PyArray_DATA(a) == PyArray_DATA(b) && PyArray_NDIM(a) == PyArray_NDIM(b) &&
+           !memcmp(PyArray_DIMS(a), PyArray_DIMS(b), bytes) && !memcmp(PyArray_STRIDES(a), PyArray_STRIDES(b), bytes);
+}
+
+/* Strided arrays may interleave without overlapping, which NumPy can tell. They travel as copies, so a case that is too
+ * hard for it does no harm. */
+static bool strided_apart(const struct buffer *send, const struct buffer *receive) {
+    PyArrayObject *a = send->strided ? send->strided : send->array,
+                  *b = receive->strided ? receive->strided : receive->array;
+    if (!send->bare || !receive->bare || same_view(a, b))
+        return true;
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    PyObject *shares = numpy ? PyObject_CallMethod(numpy, "shares_memory", "OOi", a, b, 10000) : NULL;
+    PyErr_Clear();
+    Py_XDECREF(numpy);
+    Py_XDECREF(shares);
+    return shares != Py_True || refuse_overlap();
+}
+
 /* Flattens both, and refuses an overlap, unless the input is exactly at `allowed` bytes into the output. */
 static inline bool flatten_both(struct prepared *prepared, ptrdiff_t allowed) {
     struct call *call = &prepared->call;
+    bool strided = prepared->send.strided || prepared->receive.strided;
+    /* The input of an allgather may be its own block of the output. */
+    if (strided && call->collective != ALLGATHER && !strided_apart(&prepared->send, &prepared->receive))
+        return false;
     if (!buffer_flatten(&prepared->send, true, (char **)&call->input) ||
         !buffer_flatten(&prepared->receive, false, &call->output))
         return false;
