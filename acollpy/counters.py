@@ -28,6 +28,11 @@ def tally(collective: str, algorithm: str) -> Any:
     return _tallies.setdefault((collective, algorithm), ffi.new("struct tally *"))
 
 
+def algorithms_by_tally() -> dict[int, str]:
+    """The algorithm for the address of each `struct tally`."""
+    return {int(ffi.cast("intptr_t", counted)): algorithm for (_, algorithm), counted in list(_tallies.items())}
+
+
 def count(collective: str, algorithm: str, transport: str, nbytes: int) -> None:
     """Count a call that the engine doesn't see."""
     totals = _counted_here.setdefault((collective, algorithm, transport), [0, 0])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import acollpy
 
-COMMANDS = ("info", "verify", "bench", "tune", "table", "osu", "report")
+COMMANDS = ("run", "info", "verify", "bench", "tune", "table", "osu", "report")
 
 
 def _parser(wanted: str | None) -> argparse.ArgumentParser:

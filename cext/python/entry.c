@@ -5,6 +5,7 @@
 #include "../reduce.h"
 #include "../wait.h"
 #include "binding.h"
+#include "observer.h"
 
 /* Shorter calls keep the GIL unless they have to wait. */
 enum { SUSPEND_FROM = 16 << 10 };
@@ -58,7 +59,8 @@ static void normalise_alone(const struct call *call) {
                     OP_LOR);
 }
 
-static inline bool run(struct binding *binding, const struct arguments *arguments, struct prepared *prepared) {
+static inline bool run(struct binding *binding, const struct arguments *arguments, struct prepared *prepared,
+                       struct trace *trace) {
     struct context *context = binding->context;
     const struct call *call = &prepared->call;
     struct choice *choice = binding_choose(binding, prepared, arguments->algorithm);
@@ -79,6 +81,8 @@ static inline bool run(struct binding *binding, const struct arguments *argument
         context_trim(context);
     if (context->size == 1 && !arguments->strict)
         normalise_alone(call);
+    trace->tally = choice->tally;
+    trace->bytes = prepared->moved;
     choice->tally->calls[context->transport]++;
     choice->tally->bytes[context->transport] += prepared->moved;
     return call->op == OP_OTHER || buffer_finish(&prepared->receive);
@@ -89,24 +93,18 @@ static bool is_refusal(void) {
            PyErr_ExceptionMatches(PyExc_BufferError);
 }
 
-PyObject *entry_call(const struct arguments *arguments) {
-    struct binding *binding;
+static inline PyObject *make_call(struct binding *binding, const struct arguments *arguments, struct trace *trace) {
     struct prepared prepared;
-    if (!state_ready() || !binding_find(arguments->comm, &binding))
-        return NULL;
-    if (!binding)
-        return hand_over("forward", arguments->comm, arguments);
-    if (binding->intercept && !PyCapsule_CheckExact(arguments->comm))
-        return hand_over(NULL, binding->intercept, arguments);
     if (!binding_enter(binding))
         return NULL;
     enum outcome outcome = arguments_prepare(arguments, binding->context->rank, binding->context->size, &prepared);
-    bool done = outcome == OUTCOME_OK && run(binding, arguments, &prepared);
+    bool done = outcome == OUTCOME_OK && run(binding, arguments, &prepared, trace);
     arguments_close(&prepared);
     binding_exit(binding);
 
     if (done && prepared.call.op != OP_OTHER)
         Py_RETURN_NONE;
+    trace->route = done ? ROUTE_OP : outcome == OUTCOME_DEVICE ? ROUTE_DEVICE : ROUTE_BUFFERS;
     if (outcome == OUTCOME_DEVICE)
         return hand_over("on_device", arguments->comm, arguments);
     if (outcome == OUTCOME_ERROR && arguments->strict && is_refusal())
@@ -114,4 +112,21 @@ PyObject *entry_call(const struct arguments *arguments) {
     else if (!done)
         return NULL;
     return hand_over("forward", arguments->comm, arguments);
+}
+
+PyObject *entry_call(const struct arguments *arguments) {
+    struct binding *binding;
+    struct trace trace = {.route = ROUTE_ENGINE};
+    if (!state_ready())
+        return NULL;
+    bool observed = observer && observer_watches();
+    if (!(observed ? observer_find(arguments->comm, &binding) : binding_find(arguments->comm, &binding)))
+        return NULL;
+    if (binding && binding->intercept && !PyCapsule_CheckExact(arguments->comm))
+        return hand_over(NULL, binding->intercept, arguments);
+    if (observed && !observer_begin(binding, &trace))
+        return NULL;
+    PyObject *result =
+        binding ? make_call(binding, arguments, &trace) : hand_over("forward", arguments->comm, arguments);
+    return observed ? observer_end(binding, arguments->collective, &trace, result) : result;
 }

@@ -1,6 +1,7 @@
 #include "signatures.h"
 
 #include "entry.h"
+#include "observer.h"
 
 enum parameter { COMM, SBUF, RBUF, OP, ROOT, ALGORITHM, PARAMETERS };
 
@@ -77,6 +78,8 @@ static inline PyObject *call(const char *function, int collective, const struct 
             return PyErr_Format(PyExc_TypeError, "%s() is missing its argument %R", function,
                                 keyword_of(shape, self, parameter));
     }
+    if (self && values[ROOT] == Py_None)
+        return PyErr_Format(PyExc_TypeError, "root must be an integer, not None");
     if (!self && values[OP] == Py_None)
         values[OP] = NULL;
     return entry_call(&(struct arguments){collective, self, values[COMM], values[SBUF], values[RBUF], values[OP],
@@ -98,11 +101,11 @@ static inline PyObject *call(const char *function, int collective, const struct 
       "Put rank k's sbuf in block k of every rank's rbuf.")                                                            \
     X(allgatherv, Allgatherv, ALLGATHERV, two_buffers, TWO ", ", MPI_TWO,                                              \
       "An allgather with a count and a displacement for each rank.")                                                   \
-    X(allreduce, Allreduce, ALLREDUCE, with_op, TWO ", op=None, ", MPI_TWO ", op=SUM",                                 \
+    X(allreduce, Allreduce, ALLREDUCE, with_op, TWO ", op=None, ", MPI_TWO ", op=...",                                 \
       "Combine all ranks' sbuf by op, MPI.SUM by default, into every rank's rbuf.")                                    \
     X(reduce_scatter_block, Reduce_scatter_block, REDUCE_SCATTER_BLOCK, with_op, TWO ", op=None, ",                    \
-      MPI_TWO ", op=SUM", "Combine block k of all ranks' sbuf by op, MPI.SUM by default, into rank k's rbuf.")         \
-    X(reduce, Reduce, REDUCE, with_root, TWO ", op=None, root=0, ", MPI_TWO ", op=SUM, root=0",                        \
+      MPI_TWO ", op=...", "Combine block k of all ranks' sbuf by op, MPI.SUM by default, into rank k's rbuf.")         \
+    X(reduce, Reduce, REDUCE, with_root, TWO ", op=None, root=0, ", MPI_TWO ", op=..., root=0",                        \
       "Combine all ranks' sbuf by op, MPI.SUM by default, into the root's rbuf.")                                      \
     X(bcast, Bcast, BCAST, one_buffer, "buf, root=0, ", ", buf, root=0", "Copy the root's buf to every other rank's.") \
     X(barrier, Barrier, BARRIER, no_buffer, "", "", "Wait until every rank has arrived.")
@@ -159,5 +162,6 @@ PyMethodDef signature_functions[] = {
         "methods_for", methods_for, METH_O,
         "methods_for(cls)\n--\n\nThe collectives as methods of a communicator class, with mpi4py's names and meaning."},
     {"replay", replay, METH_VARARGS, "replay(comm, arguments)\n--\n\nMake the call that an Arguments tuple describes."},
+    {"observe", observer_set, METH_O, "observe(observer)\n--\n\nReport every call to `observer`, or with None stop."},
     {NULL, NULL, 0, NULL},
 };

@@ -1,0 +1,77 @@
+#include "observer.h"
+
+#include <time.h>
+
+PyObject *observer;
+static _Thread_local bool timing;
+
+static uint64_t clock_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+bool observer_watches(void) { return !timing; }
+
+bool observer_find(PyObject *comm, struct binding **binding) {
+    bool is_new = PyObject_TypeCheck(comm, py.comm_type) && !binding_known(comm);
+    unsigned long long started = is_new ? clock_ns() : 0;
+    if (!binding_find(comm, binding))
+        return false;
+    if (!is_new || !*binding || (*binding)->context->size == 1 || !observer)
+        return true;
+    PyObject *result = PyObject_CallMethod(observer, "set_up", "OK", (*binding)->owner, clock_ns() - started);
+    Py_XDECREF(result);
+    return result;
+}
+
+bool observer_begin(struct binding *binding, struct trace *trace) {
+    if (binding) {
+        size_t bytes = ((size_t)binding->context->size + 1) * sizeof(uint64_t);
+        if (!(trace->waited_before = PyMem_Malloc(bytes)))
+            return PyErr_NoMemory();
+        memcpy(trace->waited_before, binding->context->status.waited_ns, bytes);
+        Py_INCREF(binding->owner);
+    } else {
+        trace->route = ROUTE_INTERCOMM;
+    }
+    timing = true;
+    trace->started = clock_ns();
+    return true;
+}
+
+/* A list of (rank, nanoseconds), in which the communicator's size stands for no one rank. */
+static PyObject *waits_since(const struct binding *binding, const uint64_t *before) {
+    PyObject *waits = PyList_New(0);
+    for (int rank = 0; binding && waits && rank <= binding->context->size; rank++) {
+        unsigned long long waited = binding->context->status.waited_ns[rank] - before[rank];
+        PyObject *pair = waited ? Py_BuildValue("iK", rank, waited) : NULL;
+        if (waited && (!pair || PyList_Append(waits, pair)))
+            Py_CLEAR(waits);
+        Py_XDECREF(pair);
+    }
+    return waits;
+}
+
+PyObject *observer_end(struct binding *binding, int collective, struct trace *trace, PyObject *result) {
+    unsigned long long elapsed = clock_ns() - trace->started;
+    timing = false;
+    if (result && observer) {
+        Py_DECREF(result); /* None, as the observer's is */
+        result = PyObject_CallMethod(observer, "call", "OiinnKN", binding ? binding->owner : Py_None, collective,
+                                     trace->route, (Py_ssize_t)trace->tally, (Py_ssize_t)trace->bytes, elapsed,
+                                     waits_since(binding, trace->waited_before));
+    }
+    PyMem_Free(trace->waited_before);
+    if (binding)
+        Py_DECREF(binding->owner);
+    return result;
+}
+
+PyObject *observer_set(PyObject *module, PyObject *object) {
+    (void)module;
+    PyObject *previous = observer;
+    observer = object == Py_None ? NULL : Py_NewRef(object);
+    Py_XDECREF(previous);
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,27 @@
+/* Times calls for acollpy/dropin/recorder.py. */
+#pragma once
+#include "binding.h"
+
+/* Who made a call. In the order of ROUTES there. */
+enum route { ROUTE_ENGINE, ROUTE_OP, ROUTE_BUFFERS, ROUTE_DEVICE, ROUTE_INTERCOMM };
+
+struct trace {
+    enum route route;
+    struct tally *tally;
+    size_t bytes;
+    uint64_t started, *waited_before;
+};
+
+extern PyObject *observer;
+
+/* False within a call that is being timed, so that the calls it makes on its way don't count twice. */
+bool observer_watches(void);
+
+/* binding_find, which also reports a set-up. */
+bool observer_find(PyObject *comm, struct binding **binding);
+
+/* `binding` is NULL for an intercommunicator. The end passes `result` on, unless the observer raises. */
+bool observer_begin(struct binding *binding, struct trace *trace);
+PyObject *observer_end(struct binding *binding, int collective, struct trace *trace, PyObject *result);
+
+PyObject *observer_set(PyObject *module, PyObject *object);
