@@ -9,7 +9,7 @@ from acollpy.engine import ffi, lib
 
 LIBRARY = "libxpmem.so.0"
 FUNCTIONS = ("make", "remove", "get", "release", "attach", "detach")
-_DECLARATIONS = """
+DECLARATIONS = """
 struct xpmem_addr { int64_t apid; int64_t offset; };
 int64_t xpmem_make(void *start, size_t size, int permit_type, void *permit);
 int xpmem_remove(int64_t segid);
@@ -29,7 +29,7 @@ def start() -> str | None:
     except OSError:
         return f"{LIBRARY} is not installed"
     bindings = cffi.FFI()
-    bindings.cdef(_DECLARATIONS)
+    bindings.cdef(DECLARATIONS)
     library, functions = bindings.dlopen(LIBRARY), ffi.new("struct xpmem_library *")
     for name in FUNCTIONS:
         if not hasattr(library, f"xpmem_{name}"):
