@@ -11,20 +11,25 @@ from acollpy.bench.buffers import HostBuffers
 from acollpy.bench.judge import LIBRARY, Outcome
 from acollpy.bench.timing import Contender
 
-# The rest of a size's time is for rematches, crossovers and validation.
-_RACING_SHARE = 0.6
+# The rest of a size's time is for making buffers and for validation.
+_RACING_SHARE = 0.75
 
 
 class MpiArena:
-    """Races aim to end within `seconds`, and none starts after `limit` seconds. Rank 0's clock counts."""
+    """Rank 0's clock counts."""
 
-    def __init__(self, comm: MPI.Intracomm, collective: str, buffers: HostBuffers, seconds: float, limit: float):
+    def __init__(self, comm: MPI.Intracomm, collective: str, buffers: HostBuffers) -> None:
         self._comm, self._collective, self._buffers = comm, collective, buffers
         self._datatype = workload.default_datatype(collective)
-        now = time.perf_counter()
-        self._target, self._deadline = now + seconds, now + limit
+        self._target = self._deadline = 0.0
+        self._validated: set[tuple[str, int]] = set()
         # The first size at which a contender gave a wrong result. It takes no further part.
         self.wrong: dict[str, int] = {}
+
+    def allow(self, seconds: float, limit: float) -> None:
+        """The next races aim to end within `seconds`, and none starts after `limit` seconds."""
+        now = time.perf_counter()
+        self._target, self._deadline = now + seconds, now + limit
 
     def race(self, size: int, names: Sequence[str], races_left: int) -> Outcome | None:
         now = time.perf_counter()
@@ -32,18 +37,20 @@ class MpiArena:
         if late:
             return None
         work = workload.Workload(self._comm, self._collective, size, self._datatype, self._buffers)
-        contenders = [Contender(name, work) for name in names if name not in self.wrong]
-        contenders = [contender for contender in contenders if self._qualifies(contender)]
+        contenders = list(filter(self._qualifies, (Contender(name, work) for name in names)))
         if all(contender.name == LIBRARY for contender in contenders):
             return None
         return contest.hold(contenders, seconds)
 
     def _qualifies(self, contender: Contender) -> bool:
-        if not contender.can_run():
-            return False
-        if not contender.is_right():
-            self.wrong[contender.name] = contender.workload.size
-        return contender.name not in self.wrong
+        name, size = contender.name, contender.workload.size
+        if name not in self.wrong and (name, size) not in self._validated:
+            if not contender.can_run():
+                return False
+            self._validated.add((name, size))
+            if not contender.is_right():
+                self.wrong[name] = size
+        return name not in self.wrong
 
     def incumbent(self, size: int) -> str:
         dtype = workload.DATATYPES[self._datatype]

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from mpi4py import MPI
 
-from acollpy import catalog
+from acollpy import __version__, catalog
 from acollpy.bench import job, latency, workload
 from acollpy.bench.buffers import HostBuffers
 from acollpy.bench.columns import Columns
-from acollpy.bench.description import version_of
 from acollpy.bench.judge import LIBRARY
 from acollpy.bench.results import Measurement
 from acollpy.bench.timing import AUTOMATIC, Contender
@@ -33,7 +32,7 @@ class Benchmark:
             validation=options.validation,
             percentiles=options.tail_lat,
             compare=options.compare,
-            algorithm=options.compare or len(self._required + self._optional) > 1,
+            several=len(self._required + self._optional) > 1,
         )
         datatypes = [workload.default_datatype(self._collective)]
         if options.type and self._collective != "barrier":
@@ -69,7 +68,7 @@ class Benchmark:
 
     def _introduce(self) -> None:
         options, ranks = self._options, self._comm.size
-        lines = [f"acoll {self._collective} Latency Test v{version_of('acollpy')}"]
+        lines = [f"acoll {self._collective} Latency Test v{__version__}"]
         lines.append(f"Ranks: {ranks}. Nodes: {len(self._context.topology.nodes)}.")
         if ranks == 1:
             lines.append("Note: one rank sends nothing. Start this with mpiexec -n RANKS.")

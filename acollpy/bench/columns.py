@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from acollpy.bench.results import Measurement
 
+# Among the rows of forced algorithms, this comes before acoll's own choice.
+AUTOMATIC_MARK = "auto="
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -13,7 +16,7 @@ class Columns:
     validation: bool
     percentiles: bool
     compare: bool
-    algorithm: bool
+    several: bool
 
     def header(self) -> str:
         line = self._line("Size", [name for name, _ in self._cells()], "Algorithm", first_width=8)
@@ -21,12 +24,14 @@ class Columns:
 
     def row(self, ours: Measurement, library: Measurement | None) -> str:
         cells = [cell(ours, library or ours) for _, cell in self._cells()]
-        return self._line(str(ours.bytes), cells, ours.algorithm, first_width=10)
+        mark = AUTOMATIC_MARK if self.several and not ours.forced else ""
+        return self._line(str(ours.bytes), cells, mark + ours.algorithm, first_width=10)
 
     def _line(self, size: str, cells: list[str], algorithm: str, first_width: int) -> str:
         # The space keeps a number that fills its column apart from the one before.
         line = "".join(" " + cell.rjust(11 if place == 3 and self.full else 17) for place, cell in enumerate(cells))
-        return (size.ljust(first_width) if self.sized else "") + line + (f"  {algorithm}" if self.algorithm else "")
+        name = f"  {algorithm}" if self.compare or self.several else ""
+        return (size.ljust(first_width) if self.sized else "") + line + name
 
     def _cells(self) -> list[tuple[str, Callable[[Measurement, Measurement], str]]]:
         cells = [_time("Avg Latency(us)", "avg_us")]

@@ -9,13 +9,14 @@ from mpi4py import MPI
 from acollpy.bench.judge import LIBRARY, Outcome
 from acollpy.bench.timing import Contender
 
-_FEWEST_ROUNDS, _PLANNED_ROUNDS, _MOST_ROUNDS = 3, 15, 41
-_MOST_CALLS = 200
+_FEWEST_ROUNDS, _PLANNED_ROUNDS, _MOST_ROUNDS = 3, 7, 15
+# With three calls, the median leaves out one that was interrupted.
+_FEWEST_CALLS, _MOST_CALLS = 3, 200
 # After this many rounds, a contender that takes this many times as long as the best is out.
-_HOPELESS = {1: 5.0, 3: 1.6, 7: 1.25}
+_HOPELESS = {1: 5.0, 3: 1.6, 5: 1.25}
 
 
-def hold(contenders: list[Contender], seconds: float, drop: bool = True) -> Outcome:
+def hold(contenders: list[Contender], seconds: float) -> Outcome:
     """Collective. Takes about `seconds`, or less once a single algorithm is left."""
     comm = contenders[0].workload.comm
     start = time.perf_counter()
@@ -29,24 +30,26 @@ def hold(contenders: list[Contender], seconds: float, drop: bool = True) -> Outc
         shuffler.shuffle(running)
         for contender in running:
             outcome.times[contender.name].append(_typical_seconds(contender, calls[contender.name]))
-        if drop and rounds in _HOPELESS:
+        if rounds in _HOPELESS:
             best = outcome.best()
             running = [
                 contender
                 for contender in running
                 if contender.name == LIBRARY or outcome.ratio(contender.name, best) < _HOPELESS[rounds]
             ]
-        decided = drop and sum(contender.name != LIBRARY for contender in running) == 1
+        decided = sum(contender.name != LIBRARY for contender in running) == 1
         if rounds >= _FEWEST_ROUNDS and (decided or comm.bcast(time.perf_counter() - start > seconds)):
             break
     return outcome
 
 
 def _calls_within(seconds: float, contender: Contender) -> int:
+    # The first call may have to touch or map the buffers.
+    contender.seconds(1, rewrite=True)
     start = time.perf_counter()
-    contender.seconds(2, rewrite=True)
-    each = (time.perf_counter() - start) / 2
-    return int(contender.workload.comm.bcast(min(max(int(seconds / each), 2), _MOST_CALLS)))
+    contender.seconds(1, rewrite=True)
+    each = time.perf_counter() - start
+    return int(contender.workload.comm.bcast(min(max(int(seconds / each), _FEWEST_CALLS), _MOST_CALLS)))
 
 
 def _typical_seconds(contender: Contender, calls: int) -> float:

@@ -3,9 +3,12 @@
 import os
 import platform
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import TYPE_CHECKING
 
+import mpi4py
+import numpy
+
+import acollpy
 from acollpy.bench.flags import THREAD_LEVELS
 from acollpy.machine import cpu_name, mpi_name
 
@@ -42,12 +45,5 @@ def describe_job(comm: "MPI.Intracomm") -> dict[str, str]:
         "crowded": "yes" if context.crowded else "no",
         "settings": " ".join(settings) or "none",
         "python": platform.python_version(),
-        **{name: version_of(name) for name in ("acollpy", "mpi4py", "numpy")},
+        **{package.__name__: package.__version__ for package in (acollpy, mpi4py, numpy)},
     }
-
-
-def version_of(distribution: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "unknown"

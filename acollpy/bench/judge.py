@@ -1,6 +1,6 @@
 """Say which of several noisy timings is the fastest, and which differences are real."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -9,6 +9,7 @@ LIBRARY = "mpi4py"
 
 # A difference below the first is never worth a rule. One below the second counts only if it shows in most rounds.
 _NEGLIGIBLE, _DOUBTFUL, _MOST = 1.03, 1.06, 0.8
+_HOPELESS = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,18 @@ class Outcome:
     def choose(self, incumbents: Iterable[str]) -> str:
         """The first incumbent that is within noise of the best, or else the best."""
         return next(filter(self.is_level_with_best, incumbents), self.best())
+
+
+def pool(races: Sequence[Outcome]) -> Outcome:
+    """Races at one size, each as one round. A contender that missed a race must have missed all the later ones."""
+    if len(races) == 1:
+        return races[0]
+    winners = [(race, race.best()) for race in races]
+    return Outcome(
+        {name: [race.ratio(name, best) for race, best in winners if name in race.times] for name in races[0].times}
+    )
+
+
+def hopeful(races: Sequence[Outcome]) -> list[str]:
+    """The algorithms that are worth another race: all after one, and then those that have once been near the best."""
+    return [name for name in races[-1].algorithms if len(races) == 1 or min(pool(races).times[name]) < _HOPELESS]

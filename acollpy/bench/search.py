@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import geometric_mean
 from typing import Protocol
 
-from acollpy.bench.judge import LIBRARY, Outcome
+from acollpy.bench.judge import LIBRARY, Outcome, hopeful, pool
 
-# A lead below this has to be repeated, on newly allocated buffers, before it unseats an incumbent.
-_SURE_LEAD = 1.3
 # Two halvings place a crossover to within a quarter of its size.
 _HALVINGS = 2
-# From this size the cost per byte rules, so an algorithm that is this far behind won't catch up.
+# From this size the cost per byte rules, so an algorithm that is this far behind twice running won't catch up.
 _BANDWIDTH_BOUND, _OUT_OF_REACH = 64 << 10, 4.0
 
 
 class Arena(Protocol):
+    # The algorithms that have given a wrong result, and at which size.
+    wrong: dict[str, int]
+
     def race(self, size: int, names: Sequence[str], races_left: int) -> Outcome | None:
         """Race those of `names` that can run and are right. None if there are none, or if time is up."""
 
@@ -48,61 +50,79 @@ class Findings:
         return runs
 
 
-def by_size(arena: Arena, sizes: Sequence[int], names: Sequence[str]) -> Findings:
-    """Climb the sizes. A choice holds until another is better beyond noise, and then the crossover is narrowed."""
-    findings = Findings()
-    for place, size in enumerate(sizes):
-        left = len(sizes) - place
-        outcome = arena.race(size, [*names, LIBRARY], left)
-        if outcome is None:
-            break
-        previous = [findings.choices[sizes[place - 1]]] if place else []
-        choice = _settle(arena, size, outcome, [*previous, arena.incumbent(size)], left)
-        findings.note(size, choice, outcome)
-        if previous:
-            _narrow(arena, findings.choices, sizes[place - 1], size, _HALVINGS, left)
-        if size >= _BANDWIDTH_BOUND:
-            names = [name for name in outcome.algorithms if outcome.ratio(name, choice) < _OUT_OF_REACH]
-    return findings
+class Search:
+    """`survey` once, `repeat` as often as there is time, and then ask for the findings.
 
+    A machine changes from one second to the next, and so does the luck of where buffers lie. So a size is raced in
+    several short passes that are far apart, and goes to the algorithm that wins most of the time.
+    """
 
-def _settle(arena: Arena, size: int, outcome: Outcome, incumbents: list[str], left: int) -> str:
-    choice, holder = outcome.choose(incumbents), incumbents[0]
-    if choice == holder or holder not in outcome.times or outcome.ratio(holder, choice) > _SURE_LEAD:
-        return choice
-    rematch = arena.race(size, [holder, choice], left)
-    if rematch is None or set(rematch.times) != {holder, choice}:
-        return choice
-    # Judging both races together keeps a clear lead in one from being undone by a draw in the other.
-    rounds = min(len(times[name]) for times in (outcome.times, rematch.times) for name in (holder, choice))
-    both = Outcome({name: outcome.times[name][:rounds] + rematch.times[name][:rounds] for name in (holder, choice)})
-    return both.choose([holder])
+    def __init__(self, arena: Arena, sizes: Sequence[int], names: Sequence[str]) -> None:
+        self._arena, self._sizes, self._names = arena, sizes, names
+        self._races: dict[int, list[Outcome]] = {}
 
+    def survey(self) -> None:
+        """Climb the sizes with every algorithm."""
+        names, behind = self._names, set[str]()
+        for place, size in enumerate(self._sizes):
+            outcome = self._arena.race(size, [*names, LIBRARY], len(self._sizes) - place)
+            if outcome is None:
+                break
+            self._races[size] = [outcome]
+            if size >= _BANDWIDTH_BOUND:
+                best, before = outcome.best(), behind
+                behind = {name for name in outcome.algorithms if outcome.ratio(name, best) >= _OUT_OF_REACH}
+                names = [name for name in outcome.algorithms if name not in behind & before]
 
-def _narrow(arena: Arena, choices: dict[int, str], low: int, high: int, halvings: int, left: int) -> None:
-    middle = arena.fit((low + high) // 2)
-    if halvings == 0 or middle <= low or choices[low] == choices[high]:
-        return
-    if outcome := arena.race(middle, [choices[low], choices[high]], left):
-        choices[middle] = outcome.choose([choices[low]])
-        _narrow(arena, choices, low, middle, halvings - 1, left)
-        _narrow(arena, choices, middle, high, halvings - 1, left)
+    def repeat(self) -> None:
+        """Race again wherever more than one algorithm has a chance."""
+        doubtful = {size: names for size, races in self._races.items() if len(names := hopeful(races)) > 1}
+        for place, (size, names) in enumerate(doubtful.items()):
+            if outcome := self._arena.race(size, [*names, LIBRARY], len(doubtful) - place):
+                self._races[size].append(outcome)
 
+    def _outcomes(self) -> dict[int, Outcome]:
+        """An algorithm that was wrong at one size is trusted at none."""
+        found = {}
+        for size, races in self._races.items():
+            times = {name: times for name, times in pool(races).times.items() if name not in self._arena.wrong}
+            if Outcome(times).algorithms:
+                found[size] = Outcome(times)
+        return found
 
-def for_all_sizes(arena: Arena, sizes: Sequence[int], names: Sequence[str]) -> Findings:
-    """One choice for alltoallv or alltoallw, whose ranks have no common size to choose by."""
-    outcomes: dict[int, Outcome] = {}
-    for place, size in enumerate(sizes):
-        outcome = arena.race(size, [*names, LIBRARY], len(sizes) - place)
-        if outcome is None:
-            # The small sizes alone would be a poor basis for a rule that covers all.
-            return Findings()
-        outcomes[size], names = outcome, outcome.algorithms
-    overall = Outcome(
-        {name: [geometric_mean(race.ratio(name, race.best()) for race in outcomes.values())] for name in names}
-    )
-    choice = overall.choose([arena.incumbent(0)])
-    findings = Findings()
-    for size, outcome in outcomes.items():
-        findings.note(size, choice, outcome)
-    return findings
+    def by_size(self) -> Findings:
+        """A choice holds until another is better beyond noise, and then the crossover is narrowed."""
+        findings, previous = Findings(), list[str]()
+        for size, outcome in self._outcomes().items():
+            previous = [outcome.choose([*previous, self._arena.incumbent(size)])]
+            findings.note(size, previous[0], outcome)
+        choices = findings.choices
+        crossovers = [(low, high) for low, high in pairwise(choices) if choices[low] != choices[high]]
+        for place, (low, high) in enumerate(crossovers):
+            self._narrow(choices, low, high, _HALVINGS, _HALVINGS * (len(crossovers) - place))
+        return findings if self._arena.wrong.keys().isdisjoint(choices.values()) else self.by_size()
+
+    def _narrow(self, choices: dict[int, str], low: int, high: int, halvings: int, left: int) -> None:
+        middle = self._arena.fit((low + high) // 2)
+        if halvings == 0 or middle <= low or choices[low] == choices[high]:
+            return
+        if outcome := self._arena.race(middle, [choices[low], choices[high]], left):
+            choices[middle] = outcome.choose([choices[low]])
+            self._narrow(choices, low, middle, halvings - 1, left - 1)
+            self._narrow(choices, middle, high, halvings - 1, left - 1)
+
+    def for_all_sizes(self) -> Findings:
+        """One choice for alltoallv or alltoallw, whose ranks have no common size to choose by."""
+        findings, outcomes = Findings(), self._outcomes()
+        # The small sizes alone would be a poor basis for a rule that covers all.
+        if len(outcomes) < len(self._sizes):
+            return findings
+        overall = {
+            name: [geometric_mean(outcome.ratio(name, outcome.best()) for outcome in outcomes.values())]
+            for name in self._names
+            if all(name in outcome.times for outcome in outcomes.values())
+        }
+        choice = Outcome(overall).choose([self._arena.incumbent(0)])
+        for size, outcome in outcomes.items():
+            findings.note(size, choice, outcome)
+        return findings

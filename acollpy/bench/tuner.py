@@ -1,22 +1,26 @@
 """`acoll tune`: share the time among rank counts and collectives, and collect the rules."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
 from mpi4py import MPI
 
 from acollpy import catalog
-from acollpy.bench import job, rules, search, workload
+from acollpy.bench import job, rules, workload
 from acollpy.bench.arena import MpiArena
 from acollpy.bench.buffers import HostBuffers
+from acollpy.bench.search import Findings, Search
 from acollpy.context import context_of
 from acollpy.text import format_size
+from acollpy.topology import Topology
 from acollpy.tuning import Rule
 
 # Every rank of a node allocates two such buffers at once.
 BUFFER_LIMIT = 64 << 20
+# How the time for one rank count is divided among the survey, the repeats and the crossovers.
+_PASSES = (3.0, 2.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 # A task may run this much over its share, since the largest sizes can't be made short.
 _OVERRUN = 1.5
 
@@ -25,7 +29,7 @@ _OVERRUN = 1.5
 class Task:
     collective: str
     ranks: int
-    sizes: list[int]
+    sizes: tuple[int, ...]
 
     def __str__(self) -> str:
         return f"{self.collective}, {self.ranks} ranks"
@@ -39,7 +43,7 @@ def plan(collectives: Sequence[str], counts: Sequence[int], bounds: tuple[int, i
             if collective in rules.SIZELESS:
                 sizes = sizes[::3]
             if sizes:
-                tasks.append(Task(collective, ranks, sizes))
+                tasks.append(Task(collective, ranks, tuple(sizes)))
     return tasks
 
 
@@ -48,33 +52,57 @@ class Tuner:
 
     def __init__(self, comm: MPI.Intracomm, bounds: tuple[int, int], buffers: HostBuffers, known: Sequence[Rule]):
         self._comm, self._bounds, self._buffers, self._known = comm, bounds, buffers, known
+        self._start = 0.0
         self.rules: list[Rule] = []
         self.gains: dict[str, list[float]] = {}
         self.unfinished: list[str] = []
         self.wrong: list[str] = []
 
     def run(self, tasks: list[Task], budget: float) -> None:
-        deadline = time.perf_counter() + budget
-        total = left = sum(len(task.sizes) for task in tasks)
+        self._start = time.perf_counter()
         for ranks in sorted({task.ranks for task in tasks}):
             group = self._comm.Split(0 if self._comm.rank < ranks else MPI.UNDEFINED, self._comm.rank)
             if group != MPI.COMM_NULL:
-                for task in (task for task in tasks if task.ranks == ranks):
-                    remaining = deadline - time.perf_counter()
-                    share = remaining * len(task.sizes) / left
-                    summary = self._tune(MPI.Intracomm(group), task, share, min(_OVERRUN * share, remaining))
-                    left -= len(task.sizes)
-                    job.say(self._comm, f"[{1 - left / total:4.0%}] {task}: {summary}")
+                mine = [task for task in tasks if task.ranks == ranks]
+                share = _weight(mine) / _weight(task for task in tasks if task.ranks >= ranks)
+                now = time.perf_counter()
+                self._tune(MPI.Intracomm(group), mine, now + share * (self._start + budget - now))
                 group.Free()
             job.sleep_until_all_arrive(self._comm)
 
-    def _tune(self, comm: MPI.Intracomm, task: Task, seconds: float, limit: float) -> str:
+    def _tune(self, comm: MPI.Intracomm, tasks: list[Task], deadline: float) -> None:
         topology = context_of(comm).topology
-        names = [str(spec) for spec in catalog.candidates(task.collective, topology, self._buffers.memory)]
-        arena = MpiArena(comm, task.collective, self._buffers, seconds, limit)
-        find = search.for_all_sizes if task.collective in rules.SIZELESS else search.by_size
-        findings = find(arena, task.sizes, names)
+        arenas = {task: MpiArena(comm, task.collective, self._buffers) for task in tasks}
+        searches = {}
+        for task, arena in arenas.items():
+            specs = catalog.candidates(task.collective, topology, self._buffers.memory)
+            searches[task] = Search(arena, task.sizes, list(map(str, specs)))
 
+        def in_turn(number: int) -> Iterator[tuple[Task, Search]]:
+            now = time.perf_counter()
+            end = now + (deadline - now) * _PASSES[number] / sum(_PASSES[number:])
+            for place, task in enumerate(tasks):
+                now, share = time.perf_counter(), _weight([task]) / _weight(tasks[place:])
+                # A pass may use the time of the later ones: a size raced once is better than a size left out.
+                arenas[task].allow(share * (end - now), min(_OVERRUN * share, 1) * (deadline - now))
+                yield task, searches[task]
+
+        last = len(_PASSES) - 1
+        for task, search in in_turn(0):
+            search.survey()
+            self._progress(f"{task}: pass 1 of {last}")
+        for number in range(1, last):
+            for _, search in in_turn(number):
+                search.repeat()
+            self._progress(f"{comm.size} ranks: pass {number + 1} of {last}")
+        for task, search in in_turn(last):
+            findings = search.for_all_sizes() if task.collective in rules.SIZELESS else search.by_size()
+            self._progress(f"{task}: {self._record(task, findings, arenas[task], topology)}")
+
+    def _progress(self, text: str) -> None:
+        job.say(self._comm, f"[{time.perf_counter() - self._start:3.0f} s] {text}")
+
+    def _record(self, task: Task, findings: Findings, arena: MpiArena, topology: Topology) -> str:
         self.wrong += [f"{task}: {name} at {format_size(size)}" for name, size in arena.wrong.items()]
         reached = max(findings.choices, default=-1)
         if reached < task.sizes[-1]:
@@ -94,6 +122,10 @@ class Tuner:
             figures = " ".join(f"{gain:6.2f}x" for gain in (geometric_mean(gains), min(gains), max(gains)))
             lines.append(f"{task:{max(width, 20)}}  {figures}")
         return "\n".join(lines)
+
+
+def _weight(tasks: Iterable[Task]) -> int:
+    return sum(len(task.sizes) for task in tasks)
 
 
 def _in_words(rule: Rule) -> str:

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     tuning = tuner.Tuner(comm, options.message_size, HostBuffers(options.shared), known.rules)
     tuning.run(tasks, options.budget)
     for line in tuning.wrong:
-        job.say(comm, f"Wrong result, so left out from there on: {line}")
+        job.say(comm, f"Wrong result, so left out: {line}")
     if tuning.unfinished:
         job.say(comm, f"Not tuned, for lack of time (see --budget): {'; '.join(tuning.unfinished)}")
     if not comm.bcast(bool(tuning.rules)):

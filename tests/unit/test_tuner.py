@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from acollpy.bench import rules, search
+from acollpy.bench import rules
 from acollpy.bench.judge import LIBRARY, Outcome
-from acollpy.bench.search import Findings
+from acollpy.bench.search import Findings, Search
 from acollpy.topology import Topology
 from acollpy.tuning import Rule
 
@@ -16,7 +16,7 @@ SIZES = [8 << power for power in range(20)]
 class Model:
     def __init__(self, costs, incumbent="none", noise=0.0, races=1000, seed=0):
         self.costs, self.holder, self.noise, self.races = {LIBRARY: lambda size: 10.0} | costs, incumbent, noise, races
-        self.random, self.entries = random.Random(seed), []
+        self.random, self.entries, self.wrong = random.Random(seed), [], {}
 
     def race(self, size, names, races_left):
         self.entries.append((size, set(names)))
@@ -34,8 +34,12 @@ class Model:
     def fit(self, size):
         return size - size % 4
 
-    def search(self, find=search.by_size):
-        return find(self, SIZES, [name for name in self.costs if name != LIBRARY])
+    def search(self, find=Search.by_size, repeats=4):
+        search = Search(self, SIZES, [name for name in self.costs if name != LIBRARY])
+        search.survey()
+        for _ in range(repeats):
+            search.repeat()
+        return find(search)
 
 
 def test_a_crossover_is_placed_between_the_sizes():
@@ -61,10 +65,26 @@ def test_a_lead_that_does_not_repeat_is_ignored():
     assert model.search().ranges() == [(SIZES[-1], "b")]
 
 
+def test_a_spell_as_long_as_a_whole_pass_does_not_decide():
+    model = Model({"a": lambda size: 3 if len(model.entries) <= len(SIZES) else 0.5, "b": lambda size: 1}, "b")
+    assert model.search().ranges() == [(SIZES[-1], "a")]
+
+
+def test_one_disturbed_race_does_not_cost_an_algorithm_the_larger_sizes():
+    model = Model({"a": lambda size: 100 if len(model.entries) == 15 else 0.5, "b": lambda size: 1})
+    assert model.search().ranges() == [(SIZES[-1], "a")]
+
+
+def test_a_size_that_is_decided_twice_is_not_raced_again():
+    model = Model({"a": lambda size: 1, "b": lambda size: 1.1 if size == 64 else 2, "c": lambda size: 3})
+    model.search(repeats=3)
+    assert model.entries[2 * len(SIZES) :] == [(64, {"a", "b", LIBRARY})] * 2
+
+
 def test_a_slow_start_is_forgiven_but_a_poor_bandwidth_is_not():
     model = Model({"latency": lambda size: 1 + size / 100, "bandwidth": lambda size: 50 + size / 10_000})
     assert [name for _, name in model.search().ranges()] == ["latency", "bandwidth"]
-    assert model.entries[-1] == (SIZES[-1], {"bandwidth", LIBRARY})
+    assert model.entries[len(SIZES) - 1] == (SIZES[-1], {"bandwidth", LIBRARY})
 
 
 def test_a_contender_that_was_dropped_is_not_the_best():
@@ -73,8 +93,8 @@ def test_a_contender_that_was_dropped_is_not_the_best():
 
 def test_one_choice_for_all_sizes_weighs_every_size():
     costs = {"a": lambda size: 1 if size < 64 else 3, "b": lambda size: 2}
-    assert Model(costs, "a").search(search.for_all_sizes).ranges() == [(SIZES[-1], "b")]
-    assert Model(costs, races=3).search(search.for_all_sizes).ranges() == []
+    assert Model(costs, "a").search(Search.for_all_sizes).ranges() == [(SIZES[-1], "b")]
+    assert Model(costs, races=3).search(Search.for_all_sizes).ranges() == []
 
 
 def test_when_time_runs_out_the_rules_end_where_the_measurements_do():
