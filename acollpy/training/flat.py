@@ -1,0 +1,56 @@
+"""A call's buffers as contiguous bytes on the host, whatever form the caller gave them in."""
+
+import importlib.machinery
+import importlib.util
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acollpy import _engine, elements
+from acollpy.arguments import Arguments
+from acollpy.engine import ffi
+
+_loader = importlib.machinery.ExtensionFileLoader("acollpy.training._flat", _engine.__file__)
+_spec = importlib.util.spec_from_loader(_loader.name, _loader)
+assert _spec is not None
+_flat = importlib.util.module_from_spec(_spec)
+
+
+class Flat:
+    """Making one refuses what the blocking call would refuse. `nbytes`, `element` and `op` are as in a Question.
+
+    The memory behind `input` and `output` lasts as long as this object, and `finish` delivers the output. For an op
+    that only the library has there is no memory.
+    """
+
+    def __init__(self, call: Arguments, size: int, prepared: tuple[Any, ...]) -> None:
+        self._collective, self._size = call.collective, size
+        self._holder, self._input, self._output, self.nbytes, self.element, self.op = prepared
+
+    @property
+    def input(self) -> NDArray[np.uint8]:
+        return _memory(self._input, self.nbytes * (self._size if self._collective == "alltoall" else 1))
+
+    @property
+    def output(self) -> NDArray[np.uint8]:
+        if self._collective == "reduce_scatter_block":
+            return _memory(self._output, self.nbytes // self._size)
+        return _memory(self._output, self.nbytes * (self._size if self._collective in ("alltoall", "allgather") else 1))
+
+    @property
+    def by_library(self) -> bool:
+        return bool(self.op == elements.OTHER_OPERATION)
+
+    def finish(self) -> None:
+        _flat.finish(self._holder)
+
+
+def flatten(call: Arguments, rank: int, size: int) -> Flat | None:
+    """None if a buffer is in device memory."""
+    prepared = _flat.prepare(rank, size, call.number, call.sbuf, call.rbuf, call.op, call.root, call.strict)
+    return prepared and Flat(call, size, prepared)
+
+
+def _memory(address: int, nbytes: int) -> NDArray[np.uint8]:
+    return np.frombuffer(ffi.buffer(ffi.cast("char *", address), nbytes) if nbytes else bytearray(), np.uint8)
