@@ -55,7 +55,8 @@ def test_every_algorithm_across_two_hosts(hosts, tmp_path):
     )
     enter.chmod(0o755)
     (tmp_path / "program.py").write_text(PROGRAM)
-    options = f"--prtemca plm_ssh_agent {enter} --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl self,sm,tcp"
+    options = f"--prtemca plm_ssh_agent {enter} --bind-to none --mca mpi_yield_when_idle 1"
+    options += " --mca pml ob1 --mca btl self,sm,tcp"
     placement = f"--host {ADDRESSES[0]}:2,{ADDRESSES[1]}:3 -n 5"
     done = run([enter, ADDRESSES[0], MPIEXEC, options, placement, sys.executable, tmp_path / "program.py"], timeout=120)
     assert done.returncode == 0, done.stdout

@@ -102,7 +102,8 @@ def test_the_bindings_have_the_types_of_the_real_header(real):
         #include <stddef.h>
         #include <xpmem.h>
         typedef __s64 id;
-        _Static_assert(sizeof(id) == 8 && sizeof(struct xpmem_addr) == 16 && offsetof(struct xpmem_addr, offset) == 8, "");
+        _Static_assert(sizeof(id) == 8 && sizeof(struct xpmem_addr) == 16, "");
+        _Static_assert(offsetof(struct xpmem_addr, offset) == 8, "");
         _Static_assert(XPMEM_PERMIT_MODE == 1 && XPMEM_RDWR == 2 && XPMEM_MAXADDR_SIZE == (size_t)-1, "");
         {" ".join(functions).replace("int64_t", "id")}
     """
