@@ -6,12 +6,21 @@
 #include "allocator.h"
 #include "binding.h"
 #include "entry.h"
+#include "rows.h"
 #include "signatures.h"
 
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "acollpy._calls",       .m_doc = "The collectives' entry points.",
     .m_size = -1,          .m_methods = signature_functions,
 };
+
+static struct PyModuleDef rows_definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "acollpy._rows",  .m_doc = "Rows by index.",
+    .m_size = -1,          .m_methods = row_functions,
+};
+
+/* Loaded after _calls, which starts NumPy's API and the reductions. */
+PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {
     import_array();
