@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from mpi4py import MPI
@@ -17,6 +18,8 @@ from acollpy.selection import Question, Selection
 
 # Communicators that some thread is setting up, by handle.
 _connecting: dict[int, object] = {}
+# By a communicator's handle, what waits for the nonblocking calls that were posted on it.
+in_flight: dict[int, Callable[[], None]] = {}
 
 
 class Context:
@@ -27,7 +30,7 @@ class Context:
 
     def __init__(self, bootstrap: Bootstrap, comm: MPI.Comm | None) -> None:
         self.bootstrap, self.rank, self.size = bootstrap, bootstrap.rank, bootstrap.size
-        self._error: Error | None = None
+        self._error: Error | None = None  # For calls after a failure.
         self._choices: dict[tuple[Spec, int], tuple[Any, ...]] = {}
         self._names: dict[int, str] = {}
         self._engine = lib.context_create(self.rank, self.size)
@@ -41,7 +44,7 @@ class Context:
             raise refusal.args[0] from None
         except BaseException as error:
             # The ranks are out of step for good, so later calls must find that out.
-            self._error = error if isinstance(error, Error) else Error(f"setting up {bootstrap.name} was interrupted")
+            self._error = failures.again(error, bootstrap.name)
             self.status.failure.fault = lib.FAULT_INTERRUPTED
             self.leave()
             self._bind(comm)
@@ -105,10 +108,11 @@ class Context:
         return kept
 
     def raise_failure(self) -> None:
-        if self._error is None:
-            self._error = failures.error_for(self.status, self.bootstrap.name, self._absent(), self._names)
+        if self._error is not None:
             raise type(self._error)(*self._error.args)
-        raise type(self._error)(f"this communicator failed earlier, in {self._error}")
+        error = failures.error_for(self.status, self.bootstrap.name, self._absent(), self._names)
+        self._error = failures.again(error, self.bootstrap.name)
+        raise error
 
     def warn_of_wait(self) -> None:
         where = f"call {self.status.calls} on {self.bootstrap.name}, {failures.describe(self.status.call)}"
@@ -122,6 +126,8 @@ class Context:
 
 def context_of(comm: MPI.Comm) -> Context:
     """An intracommunicator's context. The first use of a communicator sets it up, and is collective."""
+    if in_flight and isinstance(comm, MPI.Comm) and (drain := in_flight.get(comm.handle)):
+        drain()
     known: Context | None = calls.owner_of(comm)
     if known is not None:
         return known
@@ -131,6 +137,18 @@ def context_of(comm: MPI.Comm) -> Context:
     if _connecting.setdefault(handle, claim) is not claim:
         raise Error("another thread is in a collective on this communicator; give each thread its own, with comm.Dup()")
     try:
-        return calls.owner_of(comm) or Context(MpiBootstrap(comm), comm)
+        return calls.owner_of(comm) or _set_up(comm)
     finally:
         del _connecting[handle]
+
+
+def _set_up(comm: MPI.Comm) -> Context:
+    bootstrap = MpiBootstrap(comm)
+    try:
+        context = Context(bootstrap, comm)
+    except BaseException as error:
+        if calls.owner_of(comm):  # After a refusal there is none, and the ranks are still in step.
+            bootstrap.give_up(error)
+        raise
+    bootstrap.settled = True
+    return context

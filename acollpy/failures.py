@@ -19,6 +19,22 @@ def left(rank: int) -> str:
     return f"rank {rank} has exited or freed the communicator without making this call. See its own output for why"
 
 
+def gave_up(rank: int, code: int = 0) -> str:
+    reasons = {
+        lib.FAULT_TIMEOUT: "it waited for longer than ACOLL_TIMEOUT",
+        lib.FAULT_INTERRUPTED: "it was interrupted",
+        lib.FAULT_MEMORY: "it ran out of memory",
+    }
+    return f"rank {rank} gave up; {reasons.get(code, 'see its own error')}"
+
+
+def again(error: BaseException, name: str) -> Error:
+    """What later calls raise on a communicator that `error` has broken."""
+    if isinstance(error, Error):
+        return type(error)(f"this communicator failed earlier, in {error}")
+    return Error(f"{name} can't be used again, since {type(error).__name__} interrupted its ranks' set-up")
+
+
 def timed_out(absent: Sequence[int], seconds: float) -> str:
     return f"gave up on {_name(absent)} after {seconds:g} s (ACOLL_TIMEOUT)"
 
@@ -58,6 +74,8 @@ def _algorithm(call: Any, known: Mapping[int, str]) -> str:
 def _mismatch(failure: Any, known: Mapping[int, str]) -> str:
     (rank, ours), (peer, theirs) = sorted(zip(failure.ranks, failure.calls, strict=True), key=lambda pair: pair[0])
     both = f"rank {rank} is in {describe(ours)}, rank {peer} in {describe(theirs)}"
+    if failure.code:
+        both = f"in an earlier call, {both.replace(' is ', ' was ')}"
     if ours.collective != theirs.collective:
         return f"{both}. Every rank must call the same collectives in the same order"
     if describe(ours) != describe(theirs):
@@ -70,14 +88,6 @@ def _mismatch(failure: Any, known: Mapping[int, str]) -> str:
             "Every rank must force, select and register the same algorithms"
         )
     return f"{both}, but they disagreed on an earlier call, in which neither waited for the other"
-
-
-def _gave_up(code: int) -> str:
-    return {
-        lib.FAULT_TIMEOUT: "it waited for longer than ACOLL_TIMEOUT",
-        lib.FAULT_INTERRUPTED: "it was interrupted",
-        lib.FAULT_MEMORY: "it ran out of memory",
-    }.get(code, "see its own error")
 
 
 def error_for(status: Any, where: str, absent: Sequence[int], known: Mapping[int, str]) -> Error:
@@ -101,7 +111,7 @@ def error_for(status: Any, where: str, absent: Sequence[int], known: Mapping[int
     if fault == lib.FAULT_DIED:
         return PeerLostError(f"{where}: the process of rank {peer} has died.")
     if fault == lib.FAULT_GAVE_UP:
-        return PeerLostError(f"{where}: rank {peer} gave up; {_gave_up(failure.code)}.")
+        return PeerLostError(f"{where}: {gave_up(peer, failure.code)}.")
     return Error(f"{where}: {_other(fault, peer, failure.code)}.")
 
 

@@ -69,7 +69,7 @@ struct signature {
 
 enum fault {
     FAULT_NONE,
-    FAULT_MISMATCH, /* ranks[0] made calls[0], ranks[1] made calls[1] */
+    FAULT_MISMATCH, /* ranks[0] made calls[0], ranks[1] made calls[1]; before this call if `code` is 1 */
     FAULT_PAIR,     /* ranks[0] sends calls[0].bytes to ranks[1], which expects calls[1].bytes */
     FAULT_LEFT,     /* ranks[1] freed the communicator or finalised MPI */
     FAULT_DIED,     /* the process of ranks[1] is gone */

@@ -48,6 +48,7 @@ struct context {
     int *member_of; /* by rank; -1 on other nodes */
     int group_count;
     bool watches_processes;
+    uint64_t warned_call; /* 1 + the last one with a warning of a long wait */
     unsigned rounds;
     struct scratch scratch[SCRATCHES];
     void *owner;
@@ -58,6 +59,7 @@ bool context_fail(struct context *context, int fault, int rank, int code);
 bool context_fail_with(struct context *context, const struct failure *failure);
 bool context_fail_mismatch(struct context *context, int rank, const struct signature *theirs);
 bool context_fail_pair(struct context *context, int sender, size_t sent, int receiver, size_t expected);
+bool context_fail_after(struct context *context, int member); /* whose `failed` is set */
 
 /* At least `bytes` bytes, with undefined contents. NULL after a failure. */
 void *context_scratch(struct context *context, int which, size_t bytes);

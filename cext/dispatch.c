@@ -55,11 +55,12 @@ static inline bool open_call(struct context *context, const struct call *call, s
     return rollcall_compare(context, call);
 }
 
-static bool before_library(struct context *context) {
+static bool before_library(struct context *context, const struct call *call) {
     context->transport = BY_MPI;
-    if (context->areas && !step_barrier(context))
+    if (context->areas &&
+        !((call->sends ? pairs_compare(context, call) : step_barrier(context)) && step_commit(context)))
         return false;
-    return !spans_nodes(context) || !context->status.timeout || context->status.check || rollcall_arrive(context);
+    return !spans_nodes(context) || !context->status.timeout || context->status.check || rollcall_arrive(context, call);
 }
 
 static void run_alone(struct context *context, const struct call *call) {
@@ -77,7 +78,7 @@ bool dispatch_announce(struct context *context, const struct call *call, struct 
         context->transport = BY_MPI;
         return true;
     }
-    return open_call(context, call, choice) && before_library(context);
+    return open_call(context, call, choice) && before_library(context, call);
 }
 
 bool dispatch(struct context *context, const struct call *call, struct choice *choice) {
@@ -89,10 +90,13 @@ bool dispatch(struct context *context, const struct call *call, struct choice *c
         return false;
     if (call->bytes == 0 && call->collective != BARRIER && !is_pairwise(call->collective))
         return !context->areas || step_barrier(context);
-    if (choice->method == METHOD_SHM || choice->method == METHOD_DIRECT)
-        return flat[call->collective][choice->method == METHOD_DIRECT](context, call);
+    if (choice->method == METHOD_SHM)
+        return flat[call->collective][false](context, call);
+    if (choice->method == METHOD_DIRECT)
+        return flat[call->collective][true](context, call) &&
+               (context->transport == BY_SEGMENT || remote_loans_held(context));
     wait_suspend(context);
     if (choice->method == METHOD_SCHEDULE)
         return executor_run(context, call, &choice->program);
-    return before_library(context) && library_run(context, call);
+    return before_library(context, call) && library_run(context, call);
 }

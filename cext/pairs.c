@@ -141,6 +141,50 @@ bool pairs_exchange(struct context *context, const struct call *call, bool may_l
     return !exchange.lends || step_await_all(context);
 }
 
+static uint64_t pair_hash(int sender, int receiver, size_t bytes) {
+    uint64_t hash = ((uint64_t)sender << 32 | (uint32_t)receiver) * 0x9e3779b97f4a7c15u + bytes;
+    hash = (hash ^ hash >> 31) * 0xc2b2ae3d27d4eb4fu;
+    hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15u;
+    return hash ^ hash >> 32;
+}
+
+/* The receiver of a bad pair fails, and the others learn why while they wait for it. */
+static bool find_bad_pair(struct context *context, const struct call *call) {
+    uint64_t *sends = (uint64_t *)step_begin(context, (size_t)context->member_count * sizeof *sends, true);
+    if (!sends)
+        return false;
+    for (int k = 0; k < context->member_count; k++)
+        sends[k] = call->sends[context->members[k].rank].bytes;
+    step_post(context);
+    if (!step_await_all(context))
+        return false;
+    for (int k = 0; k < context->member_count; k++) {
+        int peer = context->members[k].rank;
+        uint64_t sent = ((const uint64_t *)step_data(context, k))[context->me];
+        if (sent != call->receives[peer].bytes)
+            return context_fail_pair(context, peer, sent, context->rank, call->receives[peer].bytes);
+    }
+    return step_barrier(context);
+}
+
+/* Each pair is added by its sender and taken away by its receiver, so the members' balances sum to 0. */
+bool pairs_compare(struct context *context, const struct call *call) {
+    uint64_t *balance = (uint64_t *)step_begin(context, sizeof *balance, true), sum = 0;
+    if (!balance)
+        return false;
+    for (int k = 0; k < context->member_count; k++) {
+        int me = context->rank, peer = context->members[k].rank;
+        sum += pair_hash(me, peer, call->sends[peer].bytes) - pair_hash(peer, me, call->receives[peer].bytes);
+    }
+    *balance = sum;
+    step_post(context);
+    if (!step_await_all(context))
+        return false;
+    for (int k = 1; k < context->member_count; k++)
+        sum += *(const uint64_t *)step_data(context, step_ahead(context, k));
+    return !sum || find_bad_pair(context, call);
+}
+
 bool pairs_by_channels(struct context *context, const struct call *call, size_t beyond) {
     struct transfer *transfers = room_for_transfers(context), *next = transfers;
     for (int rank = 0; transfers && rank < context->size; rank++) {

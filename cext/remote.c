@@ -44,6 +44,16 @@ bool remote_borrow(struct context *context, int member, struct loan loan, size_t
     return borrowed->local || succeeded(context, member, errno ? errno : EIO);
 }
 
+bool remote_loans_held(struct context *context) {
+    atomic_thread_fence(memory_order_acquire);
+    for (int k = 0; k < context->member_count; k++) {
+        const struct area *area = &context->areas[k];
+        if (atomic_load_explicit(&area->failed, memory_order_acquire) && area->failure.call <= context->status.calls)
+            return context_fail_after(context, k);
+    }
+    return true;
+}
+
 static bool by_kernel(struct context *context, const struct borrowed *far, size_t offset, const void *near,
                       size_t bytes, bool writing) {
     int pid = context->areas[far->member].pid;

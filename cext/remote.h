@@ -19,6 +19,9 @@ struct loan remote_lend(struct context *context, const void *start, size_t bytes
 /* Fails unless the loan covers `bytes` bytes. */
 bool remote_borrow(struct context *context, int member, struct loan loan, size_t bytes, struct borrowed *borrowed);
 
+/* After the last read. A member that gave the call up has its buffers back, and may have changed them meanwhile. */
+bool remote_loans_held(struct context *context);
+
 bool remote_read(struct context *context, const struct borrowed *from, size_t offset, void *to, size_t bytes,
                  bool stream);
 bool remote_write(struct context *context, const struct borrowed *to, size_t offset, const void *from, size_t bytes,

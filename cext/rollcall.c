@@ -4,7 +4,11 @@
 
 #include "channel.h"
 #include "mpi_abi.h"
+#include "step.h"
 #include "wait.h"
+
+/* Up to here, a message between all pairs is cheap, and tells who is missing. */
+enum { FEW_RANKS = 16 };
 
 union message {
     struct {
@@ -54,7 +58,7 @@ bool rollcall_compare(struct context *context, const struct call *call) {
     size_t size = (size_t)context->size;
     struct link *links =
         context_scratch(context, SCRATCH_TRANSFERS, size * (sizeof *links + 2 * sizeof(struct transfer)));
-    if (!links)
+    if (!links || (context->areas && !step_signal(context))) /* the members see that this rank has arrived */
         return false;
     memset(links, 0, size * sizeof *links);
     for (size_t k = 0; k < size; k++) {
@@ -76,7 +80,7 @@ bool rollcall_compare(struct context *context, const struct call *call) {
     return !verdict.fault || context_fail_with(context, &verdict);
 }
 
-bool rollcall_arrive(struct context *context) {
+static bool meet(struct context *context) {
     struct waiter waiter = {.polls_mpi = true};
     mpi_handle request = 0;
     mpi_status status;
@@ -85,4 +89,9 @@ bool rollcall_arrive(struct context *context) {
         if (!wait_turn(context, &waiter, -1))
             return false;
     return !code || context_fail(context, FAULT_LIBRARY, -1, code);
+}
+
+/* A rank that has timed out still seems present in the first round, so only a second shows that all are. */
+bool rollcall_arrive(struct context *context, const struct call *call) {
+    return context->size <= FEW_RANKS ? rollcall_compare(context, call) : meet(context) && meet(context);
 }

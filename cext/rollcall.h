@@ -7,4 +7,4 @@
 bool rollcall_compare(struct context *context, const struct call *call);
 
 /* Waits until every rank has arrived, in a way that can time out, as the library's blocking calls can't. */
-bool rollcall_arrive(struct context *context);
+bool rollcall_arrive(struct context *context, const struct call *call);

@@ -41,6 +41,7 @@ struct area {
     uint64_t token, probed; /* a probe reads the first and writes the second */
 
     _Alignas(LINE) _Atomic int left, failed;
+    _Atomic uint64_t wavering; /* a step in which the owner has waited long enough to give up: see step_commit */
     struct failure failure;
 
     /* Written before the first loan of a shared array. */

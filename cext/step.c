@@ -24,6 +24,21 @@ bool step_wait_for_all(struct context *context, uint64_t step) {
     return true;
 }
 
+bool step_commit(struct context *context) {
+    uint64_t step = context->step;
+    if (atomic_load_explicit(&context->mine->wavering, memory_order_relaxed) == step)
+        atomic_store_explicit(&context->mine->wavering, step - 1, memory_order_relaxed);
+    /* With the fence in waver(): a member either sees all posts before it gives up, or is seen to waver. */
+    atomic_thread_fence(memory_order_seq_cst);
+    for (int k = 0; k < context->member_count; k++) {
+        struct waiter waiter = {.patient = true};
+        while (atomic_load_explicit(&context->areas[k].wavering, memory_order_relaxed) == step)
+            if (!wait_turn(context, &waiter, context->members[k].rank))
+                return false;
+    }
+    return true;
+}
+
 int step_all_on_device(struct context *context) {
     uint64_t step = context->first_step = context->step + 1;
     if (!context->areas)

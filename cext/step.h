@@ -83,6 +83,10 @@ static inline bool step_signal(struct context *context) {
 
 static inline bool step_barrier(struct context *context) { return step_signal(context) && step_await_all(context); }
 
+/* After awaiting all members, before what can't be given up, such as a call of the library: either all go on or none
+ * does. A member that has posted may have timed out since, and one that has waited long may be about to. */
+bool step_commit(struct context *context);
+
 /* Before a call with device buffers: 1 if every member has such buffers, 0 if one has posted a host call, and -1 after
  * a failure. Host ranks take no part in this. */
 int step_all_on_device(struct context *context);

@@ -52,13 +52,6 @@ static bool process_is_gone(int pid) {
     return name_end && name_end[1] && (name_end[2] == 'Z' || name_end[2] == 'X');
 }
 
-/* A member's account of a mismatch, or of a lost rank, holds for everybody. */
-static bool adopt(struct context *context, int rank, struct failure failure) {
-    if (failure.fault >= FAULT_MISMATCH && failure.fault <= FAULT_GAVE_UP)
-        return context_fail_with(context, &failure);
-    return context_fail(context, FAULT_GAVE_UP, rank, failure.fault);
-}
-
 /* Finds a mismatch with a member that this rank isn't waiting for. Until this rank posts again, nobody can reuse the
  * slot of its current step. */
 static bool calls_agree(struct context *context) {
@@ -73,11 +66,20 @@ static bool calls_agree(struct context *context) {
     return true;
 }
 
-static bool members_are_well(struct context *context, struct waiter *waiter, int awaited) {
-    int suspect = 0;
-    for (int k = 0; k < context->member_count; k++)
-        if (atomic_load_explicit(&context->areas[k].failed, memory_order_acquire))
-            return adopt(context, context->members[k].rank, context->areas[k].failure);
+/* Those who waited beside a member that timed out were held up by the same ranks, and time out with it. */
+static bool none_failed(struct context *context, int awaited, bool waited_too) {
+    for (int k = 0; k < context->member_count; k++) {
+        if (!atomic_load_explicit(&context->areas[k].failed, memory_order_acquire))
+            continue;
+        if (waited_too && context->areas[k].failure.fault == FAULT_TIMEOUT)
+            return context_fail(context, FAULT_TIMEOUT, awaited, 0);
+        return context_fail_after(context, k);
+    }
+    return true;
+}
+
+static bool none_gone(struct context *context, struct waiter *waiter, int awaited) {
+    int suspect = 0, fault = FAULT_NONE;
     for (int k = 0; k < context->member_count; k++) {
         const struct area *area = &context->areas[k];
         int rank = context->members[k].rank;
@@ -85,25 +87,44 @@ static bool members_are_well(struct context *context, struct waiter *waiter, int
         bool absent = k != context->me && !area_posted(area, context->first_step);
         if (left && absent)
             return context_fail(context, FAULT_LEFT, rank, 0);
-        if (!suspect && (absent || rank == awaited) && context->watches_processes && process_is_gone(area->pid))
+        /* What the library carries may arrive after its sender has gone. */
+        if (suspect || !(absent || (rank == awaited && !waiter->polls_mpi)))
+            continue;
+        if (left || (context->watches_processes && process_is_gone(area->pid))) {
             suspect = rank + 1;
+            fault = left ? FAULT_LEFT : FAULT_DIED;
+        }
     }
     /* A peer may do its part and end between two turns, so only the second look counts. */
     if (suspect && suspect == waiter->suspect)
-        return context_fail(context, FAULT_DIED, suspect - 1, 0);
+        return context_fail(context, fault, suspect - 1, 0);
     waiter->suspect = suspect;
     return true;
 }
 
+/* A wait fails only after this, and after one more test of its condition. */
+static void waver(struct context *context, const struct waiter *waiter) {
+    if (context->mine && !waiter->patient) {
+        atomic_store_explicit(&context->mine->wavering, context->step, memory_order_relaxed);
+        atomic_thread_fence(memory_order_seq_cst);
+    }
+}
+
 static bool look_around(struct context *context, struct waiter *waiter, int rank, double seconds) {
-    const struct status *status = &context->status;
-    context->status.awaited = rank;
-    if (context->areas && !(calls_agree(context) && members_are_well(context, waiter, rank)))
+    struct status *status = &context->status;
+    bool overdue = status->timeout && seconds >= status->timeout;
+    status->awaited = rank;
+    if (context->areas && !(calls_agree(context) && none_failed(context, rank, overdue || waiter->looks > 2) &&
+                            none_gone(context, waiter, rank)))
         return false;
-    if (status->timeout && seconds >= status->timeout)
+    if (waiter->patient)
+        return true;
+    if (overdue)
         return context_fail(context, FAULT_TIMEOUT, rank, 0);
-    bool warn = !status->timeout && status->warn_after && seconds >= status->warn_after && !waiter->warned;
-    waiter->warned |= warn;
+    bool warn = !status->timeout && status->warn_after && seconds >= status->warn_after &&
+                context->warned_call != status->calls + 1;
+    if (warn)
+        context->warned_call = status->calls + 1;
     return !hooks.attend || hooks.attend(context, warn) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
 }
 
@@ -126,7 +147,9 @@ bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
 
     if (now - waiter->looked >= LOOK_EVERY) {
         waiter->looked = now;
-        if (!look_around(context, waiter, rank, (double)waited * 1e-9))
+        if (++waiter->looks == 1)
+            waver(context, waiter);
+        else if (!look_around(context, waiter, rank, (double)waited * 1e-9))
             return false;
     }
     /* The awaited rank may be blocked in a send to this one. */

@@ -16,10 +16,10 @@ static inline void wait_suspend(struct context *context) {
 
 /* Starts as zeros. */
 struct waiter {
-    unsigned turns;
-    bool warned;
+    unsigned turns, looks;
+    bool patient;   /* ends for another rank's failure only, not for the time or a signal */
     bool polls_mpi; /* the caller drives the library itself */
-    int suspect;    /* 1 + the rank whose process the last look didn't find */
+    int suspect;    /* 1 + the rank that seemed gone at the last look */
     uint64_t started, last, looked;
 };
 

@@ -13,18 +13,24 @@ static struct binding *alone;
 static int attribute_key;
 static bool has_key;
 
+static void release(struct context *context) {
+    context_close(context);
+    if (context->status.network)
+        mpi.Comm_free(&context->status.network);
+    context->status.network = 0;
+}
+
 /* MPI calls this when the communicator is freed: at another time on each rank, without the GIL, and perhaps after
- * Python has ended. So it waits for nobody, and leaves the Python objects to `reap`. */
+ * Python has ended. So it waits for nobody, and leaves the Python objects to `reap`, and with them a context that
+ * another thread or an interrupted call is still using. */
 static int on_free(mpi_handle comm, int key, void *value, void *extra) {
     (void)comm, (void)key, (void)extra;
     struct binding *binding = value;
-    struct status *status = &binding->context->status;
     binding->handle = 0;
     if (!mpi.running) /* the process is about to end, and a daemon thread may still be in a call */
         return 0;
-    context_close(binding->context);
-    if (status->network)
-        mpi.Comm_free(&status->network);
+    if (!binding->busy)
+        release(binding->context);
     binding->closed = true;
     return 0;
 }
@@ -38,10 +44,11 @@ static void leave_all(void) {
 static void reap(void) {
     for (int k = 0; k < BUCKETS; k++) {
         for (struct binding *binding = bindings[k]; binding;) {
-            if (!binding->attached || !binding->closed) {
+            if (!binding->attached || !binding->closed || binding->busy) {
                 binding = binding->next;
                 continue;
             }
+            release(binding->context);
             binding->attached = false;
             Py_CLEAR(binding->intercept);
             Py_DECREF(binding->owner);
