@@ -1,15 +1,18 @@
 """acoll.Halo against NumPy on the whole array, which every rank of a test can make from the same seed."""
 
 import array
+import contextlib
+import sys
 import time
 import tracemalloc
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 from launch import duplicate, on_ranks, python
 
 import acoll
-
 
 NUMBERS = ["i1", "u2", "i4", "u8", "f2", "f4", "f8", "g", "c8", "c16"]
 OTHERS = ["?", "M8[s]", "S3", "U2", [("a", "i2"), ("b", "f8")]]
@@ -263,6 +266,37 @@ def test_without_the_engine_the_library_carries_the_rows():
             partition.check(shape)
     """
     python(2, source)
+
+
+@on_ranks(2, 4)
+def test_the_steps_for_a_gpu_with_numpy_standing_in_for_cupy(comm):
+    class Device(contextlib.nullcontext):
+        id = 0
+
+    class Array(np.ndarray):
+        device = Device()
+
+        def get(self):
+            return np.array(self)
+
+        def set(self, values):
+            self[...] = values
+
+    def place(values):
+        return SimpleNamespace(__cuda_array_interface__={}, values=values.view(Array))
+
+    cupy = SimpleNamespace(
+        ndarray=Array,
+        cuda=mock.Mock(),
+        asarray=lambda x: getattr(x, "values", x),
+        empty=lambda *arguments: np.empty(*arguments).view(Array),
+    )
+    with mock.patch.dict(sys.modules, cupy=cupy):
+        for each in on_each_topology(comm):
+            partition = Partition(each)
+            for shape in [(), (0,), (2, 5)]:
+                partition.check(shape, place=place, fetch=lambda x: x.values)
+    assert cupy.cuda.get_current_stream().synchronize.call_count == 12
 
 
 @pytest.mark.gpu
