@@ -54,24 +54,45 @@ static bool strided_apart(const struct buffer *send, const struct buffer *receiv
 }
 
 /* Flattens both, and refuses an overlap, unless the input is exactly at `allowed` bytes into the output. */
-static inline bool flatten_both(struct prepared *prepared, ptrdiff_t allowed) {
+static inline enum outcome flatten_both(struct prepared *prepared, ptrdiff_t allowed) {
     struct call *call = &prepared->call;
     bool strided = prepared->send.strided || prepared->receive.strided;
     /* The input of an allgather may be its own block of the output. */
     if (strided && call->collective != ALLGATHER && !strided_apart(&prepared->send, &prepared->receive))
-        return false;
+        return OUTCOME_ERROR;
     if (!buffer_flatten(&prepared->send, true, (char **)&call->input) ||
         !buffer_flatten(&prepared->receive, false, &call->output))
-        return false;
-    return !overlap(call->input, items_bytes(&prepared->send.whole), call->output,
-                    items_bytes(&prepared->receive.whole)) ||
-           (allowed >= 0 && call->input == call->output + allowed) || refuse_overlap();
+        return OUTCOME_ERROR;
+    if (!overlap(call->input, items_bytes(&prepared->send.whole), call->output, items_bytes(&prepared->receive.whole)) ||
+        (allowed >= 0 && call->input == call->output + allowed))
+        return OUTCOME_OK;
+    refuse_overlap();
+    /* Every library refuses one buffer as both of a root's, before it sends anything. */
+    return call->collective == REDUCE && call->input == call->output ? OUTCOME_ERROR : OUTCOME_REFUSED;
 }
 
 static inline bool flatten_in_place(struct prepared *prepared, size_t offset) {
     if (!buffer_flatten(&prepared->receive, true, &prepared->call.output))
         return false;
     prepared->call.input = offset ? prepared->call.output + offset : prepared->call.output;
+    return true;
+}
+
+/* Libraries let a rank contribute less than its block to a gather, or from within the result, and programs do that on
+ * some ranks only. It becomes a call in place. */
+static bool is_loose_gather(const struct prepared *prepared, size_t block, const char *result, size_t result_bytes) {
+    const struct items *sent = &prepared->send.whole;
+    return prepared->send.flags & BUFFER_STRICT && items_bytes(sent) <= block &&
+           (items_bytes(sent) < block ||
+            (sent->type->dense && overlap((const char *)sent->address, block, result, result_bytes)));
+}
+
+static bool move_to_own_block(struct prepared *prepared) {
+    char *sent;
+    if (!buffer_flatten(&prepared->send, true, &sent))
+        return false;
+    if (items_bytes(&prepared->send.whole))
+        memmove((char *)prepared->call.input, sent, items_bytes(&prepared->send.whole));
     return true;
 }
 
@@ -90,8 +111,11 @@ static inline enum outcome prepare_blocks(const struct arguments *arguments, int
     if (gathers ? in_place(arguments) : in_place_or_twice(arguments))
         return flatten_in_place(prepared, own);
     TRY(buffer_read(&prepared->send, arguments->sbuf, gathers ? 1 : size));
-    return check_sizes(items_bytes(&prepared->send.whole) * (gathers ? size : 1), whole, "") &&
-           flatten_both(prepared, arguments->strict && !gathers ? -1 : (ptrdiff_t)own);
+    if (gathers && is_loose_gather(prepared, call->bytes, (const char *)prepared->receive.whole.address, whole))
+        return flatten_in_place(prepared, own) && move_to_own_block(prepared);
+    if (!check_sizes(items_bytes(&prepared->send.whole) * (gathers ? size : 1), whole, ""))
+        return OUTCOME_REFUSED;
+    return flatten_both(prepared, arguments->strict && !gathers ? -1 : (ptrdiff_t)own);
 }
 
 static bool read_root(const struct arguments *arguments, int size, int *root) {
@@ -180,7 +204,9 @@ static inline enum outcome prepare_reduction(const struct arguments *arguments, 
         return OUTCOME_OK;
     if (!receives)
         return buffer_flatten(send, true, (char **)&call->input);
-    return one_buffer ? flatten_in_place(prepared, 0) : flatten_both(prepared, arguments->strict || scatters ? -1 : 0);
+    if (one_buffer)
+        return flatten_in_place(prepared, 0);
+    return flatten_both(prepared, arguments->strict || scatters ? -1 : 0);
 }
 
 static enum outcome prepare_allgatherv(const struct arguments *arguments, int rank, int size,
@@ -191,7 +217,7 @@ static enum outcome prepare_allgatherv(const struct arguments *arguments, int ra
     TRY(buffer_read_v(receive, arguments->rbuf, size));
     if (!in_place(arguments))
         TRY(buffer_read(&prepared->send, arguments->sbuf, 1));
-    if (!buffer_cut(receive, in_place(arguments), !receive->parts->type->dense))
+    if (!buffer_cut(receive, in_place(arguments) || arguments->strict, !receive->parts->type->dense))
         return OUTCOME_ERROR;
     call->receives = receive->regions;
     for (int k = 0; k < size; k++)
@@ -202,6 +228,9 @@ static enum outcome prepare_allgatherv(const struct arguments *arguments, int ra
     call->input = own->start;
     if (in_place(arguments))
         return OUTCOME_OK;
+    for (int k = 0; arguments->strict && k < size; k++)
+        if (is_loose_gather(prepared, own->bytes, call->receives[k].start, call->receives[k].bytes))
+            return move_to_own_block(prepared);
     if (!check_sizes(items_bytes(&prepared->send.whole), own->bytes, " for this rank's block"))
         return OUTCOME_REFUSED;
     if (!buffer_flatten(&prepared->send, true, (char **)&call->input))

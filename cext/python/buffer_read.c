@@ -52,6 +52,10 @@ static bool split(struct spec *spec, PyObject *object, const char *name, char fo
     return true;
 }
 
+static bool is_one_character(PyArrayObject *array) {
+    return PyArray_ISSTRING(array) && PyArray_ITEMSIZE(array) == (PyArray_TYPE(array) == NPY_UNICODE ? 4 : 1);
+}
+
 static bool check_dtype(const struct buffer *buffer, int element) {
     PyArray_Descr *dtype = PyArray_DESCR(buffer->array);
     if (element == TYPE_OTHER && PyDataType_REFCHK(dtype))
@@ -62,7 +66,7 @@ static bool check_dtype(const struct buffer *buffer, int element) {
                       "%s has the byte-swapped dtype %S; convert it with a.astype(a.dtype.newbyteorder('='))",
                       buffer->name, dtype);
     if (buffer->bare && buffer->flags & BUFFER_STRICT &&
-        (element == TYPE_BFLOAT16 || (element == TYPE_OTHER && !PyTypeNum_ISSTRING(dtype->type_num))))
+        (element == TYPE_BFLOAT16 || (element == TYPE_OTHER && !is_one_character(buffer->array))))
         return REFUSE(TypeError, "%s has dtype %S, for which MPI has no datatype", buffer->name, dtype);
     return true;
 }
@@ -87,12 +91,14 @@ static bool check_order(struct buffer *buffer, bool alone) {
 }
 
 static inline enum outcome open_memory(struct buffer *buffer, PyObject *memory, bool bare, bool alone, size_t *bytes) {
-    int element;
+    int element = TYPE_UINT8;
     buffer->bare = bare;
     *bytes = 0;
     if (!bare && (memory == Py_None || memory == py.bottom))
         return OUTCOME_OK;
-    enum outcome outcome = view_open(memory, buffer->name, &buffer->array, &element);
+    /* Given a datatype, mpi4py never looks at a buffer's format, which may be one that NumPy can't read. */
+    buffer->array = !bare && buffer->flags & BUFFER_STRICT ? view_bytes(memory) : NULL;
+    enum outcome outcome = buffer->array ? OUTCOME_OK : view_open(memory, buffer->name, &buffer->array, &element);
     if (outcome != OUTCOME_OK)
         return outcome;
     PyArrayObject *array = buffer->array;

@@ -93,22 +93,56 @@ static bool is_refusal(void) {
            PyErr_ExceptionMatches(PyExc_BufferError);
 }
 
+/* Tells the other ranks that this one leaves its call to the library, so that those who don't get an error and not a
+ * hang. The refusal that is pending becomes the cause of that error. */
+static bool announce_refused(struct binding *binding, const struct arguments *arguments, struct prepared *prepared,
+                             struct trace *trace) {
+    PyObject *kind, *refusal, *error, *traceback;
+    PyErr_Fetch(&kind, &refusal, &traceback);
+    PyErr_NormalizeException(&kind, &refusal, &traceback);
+    Py_XDECREF(kind);
+    Py_XDECREF(traceback);
+    prepared->call = (struct call){.collective = arguments->collective, .element = TYPE_OTHER, .op = OP_OTHER};
+    if (run(binding, arguments, prepared, trace)) {
+        Py_XDECREF(refusal);
+        return true;
+    }
+    PyErr_Fetch(&kind, &error, &traceback);
+    PyErr_NormalizeException(&kind, &error, &traceback);
+    PyException_SetCause(error, refusal);
+    PyErr_Restore(kind, error, traceback);
+    return false;
+}
+
+/* Releasing a buffer may run its owner's Python code, which must not find an exception pending. */
+static void close_after_error(struct prepared *prepared) {
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    arguments_close(prepared);
+    PyErr_Restore(kind, error, traceback);
+}
+
 static inline PyObject *make_call(struct binding *binding, const struct arguments *arguments, struct trace *trace) {
     struct prepared prepared;
     if (!binding_enter(binding))
         return NULL;
     enum outcome outcome = arguments_prepare(arguments, binding->context->rank, binding->context->size, &prepared);
-    bool done = outcome == OUTCOME_OK && run(binding, arguments, &prepared, trace);
-    arguments_close(&prepared);
+    bool done = outcome == OUTCOME_OK ? run(binding, arguments, &prepared, trace)
+                                      : outcome == OUTCOME_REFUSED && arguments->strict &&
+                                            announce_refused(binding, arguments, &prepared, trace);
+    if (done)
+        arguments_close(&prepared);
+    else
+        close_after_error(&prepared);
     binding_exit(binding);
 
     if (done && prepared.call.op != OP_OTHER)
         Py_RETURN_NONE;
-    trace->route = done ? ROUTE_OP : outcome == OUTCOME_DEVICE ? ROUTE_DEVICE : ROUTE_BUFFERS;
+    trace->route = outcome == OUTCOME_OK ? ROUTE_OP : outcome == OUTCOME_DEVICE ? ROUTE_DEVICE : ROUTE_BUFFERS;
     if (outcome == OUTCOME_DEVICE)
         return hand_over("on_device", arguments->comm, arguments);
     if (outcome == OUTCOME_ERROR && arguments->strict && is_refusal())
-        PyErr_Clear(); /* mpi4py accepts it, or has its own exception */
+        PyErr_Clear(); /* mpi4py has its own exception, or accepts it */
     else if (!done)
         return NULL;
     return hand_over("forward", arguments->comm, arguments);

@@ -118,6 +118,15 @@ static enum outcome open_buffer(PyObject *object, PyArrayObject **array, int *el
     return OUTCOME_OK;
 }
 
+PyArrayObject *view_bytes(PyObject *object) {
+    if (PyArray_Check(object) || !PyObject_CheckBuffer(object) || PyObject_TypeCheck(object, py.raw_buffer_type))
+        return NULL;
+    PyObject *array = PyArray_FromBuffer(object, PyArray_DescrFromType(NPY_UINT8), -1, 0);
+    if (!array)
+        PyErr_Clear();
+    return (PyArrayObject *)array;
+}
+
 enum outcome view_open_other(PyObject *object, const char *name, PyArrayObject **array, int *element) {
     if (PyObject_CheckBuffer(object)) {
         enum outcome outcome = open_buffer(object, array, element);

@@ -6,11 +6,14 @@ enum outcome {
     OUTCOME_ERROR, /* raised; a wrapped communicator leaves such a call to mpi4py */
     OUTCOME_OK,
     OUTCOME_DEVICE,  /* the memory is on a GPU */
-    OUTCOME_REFUSED, /* raised, for a reason that may hold on this rank alone */
+    OUTCOME_REFUSED, /* raised, but mpi4py would hand such a call to the library */
 };
 
 /* Sets a new reference, and what its elements are. `name` is for messages. */
 enum outcome view_open_other(PyObject *object, const char *name, PyArrayObject **array, int *element);
+
+/* A contiguous buffer as plain bytes, whatever its format. NULL, with no exception, for anything else. */
+PyArrayObject *view_bytes(PyObject *object);
 
 int view_rare_element(PyArray_Descr *dtype);
 
