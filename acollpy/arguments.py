@@ -30,16 +30,13 @@ class Arguments(NamedTuple):
         return COLLECTIVES[self.number]
 
 
-def for_library(comm: "MPI.Comm", call: Arguments) -> list[object]:
+def for_library(call: Arguments) -> list[object]:
     """What mpi4py's method for the collective takes after the communicator."""
     from mpi4py import MPI
 
     collective = call.collective
     twice = call.sbuf is call.rbuf and not call.strict and not collective.startswith("allgather")
     buffers = [MPI.IN_PLACE if twice else call.sbuf, call.rbuf]
-    if collective == "reduce" and not call.strict and not comm.Is_inter() and comm.Get_rank() != call.root:
-        # MPI has the in-place form only on the root.
-        buffers = [call.rbuf if call.sbuf is None or call.sbuf is MPI.IN_PLACE else call.sbuf, None]
     values: list[object] = {"barrier": [], "bcast": [call.rbuf]}.get(collective, buffers)
     if collective in REDUCTIONS:
         values.append(MPI.SUM if call.op is None and not call.strict else call.op)
@@ -56,4 +53,7 @@ def call_library(comm: "MPI.Comm", call: Arguments, why: str) -> None:
             raise ValueError(f"{call.collective} can't run {str(forced)!r} here: {why}")
     if call.op is AVG:
         raise TypeError(f"op can't be acoll.AVG here: {why}")
-    getattr(MPI.Comm, call.collective.capitalize())(comm, *for_library(comm, call))
+    if call.collective == "reduce" and not call.strict and not comm.Is_inter() and comm.Get_rank() != call.root:
+        # MPI has the in-place form only on the root.
+        call = call._replace(sbuf=call.rbuf if call.sbuf is None or call.sbuf is MPI.IN_PLACE else call.sbuf, rbuf=None)
+    getattr(MPI.Comm, call.collective.capitalize())(comm, *for_library(call))

@@ -63,6 +63,12 @@ static void give_back(struct extent extent) {
         add_hole(extent);
 }
 
+static void give_back_oldest(void) {
+    give_back(recent[0]);
+    recent_bytes -= recent[0].bytes;
+    drop(recent, &recent_count, 0);
+}
+
 static size_t limit_of(int resource, size_t share) {
     struct rlimit limit;
     return getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur / share;
@@ -129,6 +135,10 @@ void *pool_allocate(size_t bytes, bool zeroed) {
     bool used = found.bytes;
     if (!used)
         found = take_hole(whole);
+    while (!found.bytes && recent_count && whole <= pool.capacity) { /* what was kept may be in the way */
+        give_back_oldest();
+        found = take_hole(whole);
+    }
     pthread_mutex_unlock(&lock);
     if (!found.bytes)
         return NULL;
@@ -149,11 +159,8 @@ void pool_free(void *address) {
     if (freed.bytes > RECENT_BYTES) {
         give_back(freed);
     } else {
-        while (recent_count == RECENT_COUNT || recent_bytes + freed.bytes > RECENT_BYTES) {
-            give_back(recent[0]);
-            recent_bytes -= recent[0].bytes;
-            drop(recent, &recent_count, 0);
-        }
+        while (recent_count == RECENT_COUNT || recent_bytes + freed.bytes > RECENT_BYTES)
+            give_back_oldest();
         recent[recent_count++] = freed;
         recent_bytes += freed.bytes;
     }

@@ -63,7 +63,8 @@ static inline enum outcome flatten_both(struct prepared *prepared, ptrdiff_t all
     if (!buffer_flatten(&prepared->send, true, (char **)&call->input) ||
         !buffer_flatten(&prepared->receive, false, &call->output))
         return OUTCOME_ERROR;
-    if (!overlap(call->input, items_bytes(&prepared->send.whole), call->output, items_bytes(&prepared->receive.whole)) ||
+    if (!overlap(call->input, items_bytes(&prepared->send.whole), call->output,
+                 items_bytes(&prepared->receive.whole)) ||
         (allowed >= 0 && call->input == call->output + allowed))
         return OUTCOME_OK;
     refuse_overlap();

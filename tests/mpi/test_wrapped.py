@@ -44,7 +44,11 @@ def test_it_is_the_same_communicator(comm):
     assert comm.Get_attr(key) == "kept"
     assert wrapped.allgather(comm.rank) == [0, 1, 2]
     assert goes_through_acoll(wrapped) and not goes_through_acoll(comm)
-    for refused, error in ((hash, TypeError), (pickle.dumps, ValueError), (lambda c: setattr(c, "x", 1), AttributeError)):
+    for refused, error in (
+        (hash, TypeError),
+        (pickle.dumps, ValueError),
+        (lambda c: setattr(c, "x", 1), AttributeError),
+    ):
         for which in (comm, wrapped):
             with pytest.raises(error):
                 refused(which)
