@@ -1,0 +1,56 @@
+"""The command line."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+
+def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value: float = kind(text)
+        if not (least <= value <= most and math.isfinite(value)):
+            raise argparse.ArgumentTypeError(f"{text} is not between {least} and {most}")
+        return value
+
+    number.__name__ = kind.__name__  # argparse puts it in its messages.
+    return number
+
+
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    count, amount, share = _number(int, 1), _number(float, 0), _number(float, 0, 1)
+    parser = argparse.ArgumentParser(
+        description="Trains a classifier on MNIST. Start it with mpiexec; in ps and swamp, rank 0 is not a worker.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("way", choices=["sync", "ps", "swamp"])
+    add("--data", type=Path, default=Path("results/mnist"), help="folder of RecordIO files, filled if new")
+    add("--epochs", type=count, default=20, help="passes over the training chunks")
+    add("--lr", type=amount, default=0.4, help="learning rate")
+    add("--seed", type=_number(int, 0), default=0, help="for the first weights, the tasks and the pulls")
+    add("--target", type=share, default=0.9, help="the validation accuracy whose time is reported")
+    add("--checkpoint", type=Path, help="file to save to, and to resume from if it exists")
+    add("--checkpoint-every", type=count, default=200, help="tasks between checkpoints")
+    add("--json", type=Path, help="file for the run's whole record")
+    add("--plot", type=Path, help="image file for each worker's loss against time")
+
+    add = parser.add_argument_group("ps and swamp").add_argument
+    add("--task-timeout", type=amount, default=1.0, help="seconds until a worker's tasks go to another")
+
+    add = parser.add_argument_group("ps").add_argument
+    add("--no-staleness-rule", action="store_true", help="apply every gradient with the whole learning rate")
+    add("--max-staleness", type=count, help="drop a gradient that is staler, and re-queue its task")
+
+    add = parser.add_argument_group("swamp").add_argument
+    add("--local-steps", type=count, default=5, help="steps that a worker takes on its own")
+    add("--momentum", type=share, default=0.8, help="of each worker's own steps")
+    add("--pull-probability", type=share, default=0.5, help="chance that a worker then pulls the server's model")
+    add("--average", action="store_true", help="average a pulled model with the worker's, instead of replacing it")
+
+    add = parser.add_argument_group("simulated trouble").add_argument
+    add("--step-ms", type=amount, default=0.0, help="every worker sleeps this long in each step")
+    add("--slow-ms", type=amount, default=0.0, help="the last worker sleeps this much longer")
+    add("--stall", type=amount, default=0.0, help="the last worker sleeps this many seconds in its first step")
+    add("--die-after", type=count, help="the last worker is killed after this many steps")
+    return parser.parse_args(arguments)
