@@ -20,7 +20,7 @@ from examples.elastic.job import Record
 from examples.elastic.options import parse
 from examples.elastic.train import ending_job_on_error, train
 
-TARGET = 0.93
+TARGET = 0.9
 WAYS = {"sync": "sync", "ps": "ps", "ps, no staleness rule": "ps --no-staleness-rule", "swamp": "swamp"}
 PACES = {"full speed": "", "2 ms sleep a step": "--step-ms 2"}
 TEAMS = {"equal workers": "", "one slow worker": "--slow-ms 10"}
@@ -37,8 +37,9 @@ class Run(NamedTuple):
 def measure(run: Run, extra: list[str]) -> Record | None:
     """Trains on the first ranks, while the rest sleep."""
     world = MPI.COMM_WORLD
-    flags = f"{WAYS[run.way]} {PACES[run.pace]} {TEAMS[run.team]} --seed {run.seed} --target {TARGET} --epochs 8"
-    options = parse([*flags.split(), "--task-timeout", "60", *extra])
+    flags = f"{WAYS[run.way]} {PACES[run.pace]} {TEAMS[run.team]} --seed {run.seed} --target {TARGET}"
+    epochs = 2 * run.workers + 1  # About as many steps for each worker, however many there are.
+    options = parse([*flags.split(), "--epochs", str(epochs), "--task-timeout", "60", *extra])
     needed = world.rank < run.workers + (options.way != "sync")
     comm = MPI.Intracomm(world.Split(needed))
     record = train(comm, options) if needed else None

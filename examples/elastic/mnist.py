@@ -42,12 +42,15 @@ def read(*chunks: recordio.Chunk) -> Batch:
                 raise chunk.damaged(f"a record is not a label below {CLASSES} and {PIXELS} pixels, a byte each")
             records.append(record)
     rows = np.frombuffer(b"".join(records), np.uint8).reshape(-1, 1 + PIXELS)
-    return Batch(rows[:, 1:] / np.float32(255) - np.float32(MEAN_PIXEL), rows[:, 0])
+    images = rows[:, 1:].astype(np.float32)
+    images /= 255
+    images -= MEAN_PIXEL
+    return Batch(images, rows[:, 0])
 
 
 def jitter(batch: Batch, rng: np.random.Generator) -> Batch:
     """Moves each image by up to a pixel each way. With so few images, that is worth three points of accuracy."""
-    count, margin = len(batch.labels), SIDE + 1
+    count, margin = len(batch.images), SIDE + 1
     # The images' borders are blank, so a window that slides into the next row or image picks up nothing.
     windows = sliding_window_view(np.pad(batch.images.ravel(), margin, mode="edge"), PIXELS)
     down, right = rng.integers(-1, 2, (2, count))

@@ -27,7 +27,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("way", choices=["sync", "ps", "swamp"])
     add("--data", type=Path, default=Path("results/mnist"), help="folder of RecordIO files, filled if new")
     add("--epochs", type=count, default=20, help="passes over the training chunks")
-    add("--lr", type=amount, default=0.4, help="learning rate")
+    add("--lr", type=amount, default=0.6, help="learning rate")
     add("--seed", type=_number(int, 0), default=0, help="for the first weights, the tasks and the pulls")
     add("--target", type=share, default=0.9, help="the validation accuracy whose time is reported")
     add("--checkpoint", type=Path, help="file to save to, and to resume from if it exists")
@@ -44,7 +44,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
     add = parser.add_argument_group("swamp").add_argument
     add("--local-steps", type=count, default=5, help="steps that a worker takes on its own")
-    add("--momentum", type=share, default=0.8, help="of each worker's own steps")
+    add("--momentum", type=share, default=0.7, help="of each worker's own steps")
     add("--pull-probability", type=share, default=0.5, help="chance that a worker then pulls the server's model")
     add("--average", action="store_true", help="average a pulled model with the worker's, instead of replacing it")
 

@@ -18,7 +18,7 @@ SNAPPY_STREAM = b"\xff\x06\x00\x00sNaPpY"
 
 def _unsnap(stored: bytes) -> bytes:
     # The format doesn't say which of snappy's two forms it means: a framed stream, or one bare block.
-    framed = stored.startswith(SNAPPY_STREAM)
+    framed = stored.startswith(SNAPPY_STREAM) or not stored
     return bytes(cramjam.snappy.decompress(stored) if framed else cramjam.snappy.decompress_raw(stored))
 
 

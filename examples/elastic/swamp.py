@@ -10,7 +10,7 @@ from .master import Order, Report
 
 
 def score(job: Job, weights: model.Floats) -> float:
-    """The right label's probability, as a geometric mean over the validation images. Unlike accuracy, it has no ties."""
+    """The right label's probability, as a geometric mean over the validation images. Accuracy would often tie."""
     loss, _ = model.evaluate(weights, job.data.validation)
     return math.exp(-loss)
 
@@ -37,7 +37,7 @@ class Worker:
         self.job = job
         self.weights = job.state.weights.copy()
         self.velocity = np.zeros_like(self.weights)
-        self.best = score(job, self.weights)
+        self.score = score(job, self.weights)
         self.rng = np.random.default_rng([job.options.seed, job.comm.rank])
 
     def explore(self, order: Order) -> Report:
@@ -52,8 +52,10 @@ class Worker:
             self.velocity += (1 - options.momentum) * (gradient - self.velocity)
             self.weights -= options.lr * self.velocity
         report.score = score(job, self.weights)
-        if report.score > self.best:
-            self.best, report.push = report.score, self.weights
+        # Better than last time, not than ever: one lucky score would stop the pushes, while pulls undo the progress.
+        if report.score > self.score:
+            report.push = self.weights
+        self.score = report.score
         return report
 
 

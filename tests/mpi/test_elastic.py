@@ -67,7 +67,7 @@ def test_sync_equals_one_process_that_averages_the_same_gradients(train, data, t
 
     for epoch in record.done[:CHUNKS], record.done[CHUNKS:]:
         for first in range(0, CHUNKS, 4):  # The last step has two workers.
-            weights -= 0.4 * np.mean([gradient(task) for task in epoch[first : first + 4]], axis=0)
+            weights -= 0.6 * np.mean([gradient(task) for task in epoch[first : first + 4]], axis=0)
     np.testing.assert_allclose(checkpoint.load(tmp_path / "saved", dataset.fingerprint).weights, weights, atol=2e-3)
 
 
@@ -157,7 +157,9 @@ def test_swamp_weights_by_score_and_pushes_only_improvements(comm):
         return None, sign * model.gradient(weights, batch)[1]
 
     for probability in 0, 1:
-        worker = swamp.Worker(job_of(f"swamp --momentum 0 --pull-probability {probability}", data=data, comm=comm, step=step))
+        worker = swamp.Worker(
+            job_of(f"swamp --momentum 0 --pull-probability {probability}", data=data, comm=comm, step=step)
+        )
         reports = [worker.explore(master.Order(signs, 0, None)) for signs in ([1, 1], [-1], [1, 1, 1])]
         assert [report.push is not None for report in reports] == [True, False, True]
         assert {report.pull for report in reports} == {bool(probability)}
