@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .job import Record
@@ -15,6 +16,13 @@ Times = dict[str, dict[int, list[float]]]  # For each way and number of workers,
 
 def _figure(rows: int, columns: int) -> Figure:
     return Figure(figsize=(max(3.2 * columns, 6), 0.8 + 2.6 * rows), dpi=90, layout="constrained")
+
+
+def _label(axes: Axes, text: str) -> None:
+    """Names a row's logarithmic axis, and numbers it plainly."""
+    axes.set_ylabel(text)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(lambda y, _: f"{y:g}" if f"{y:e}"[0] in "235" else "")
 
 
 def losses(rows: list[dict[str, Record]], path: Path) -> None:
@@ -30,7 +38,7 @@ def losses(rows: list[dict[str, Record]], path: Path) -> None:
             seconds, loss, _ = zip(*record.validation, strict=True)
             axes.plot(seconds, loss, "k", linewidth=1.2, label="shared model, validation")
             axes.set(title=title, xlabel="seconds", yscale="log", xlim=(0, None))
-        panels[0].set_ylabel("loss")
+        _label(panels[0], "loss")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5, fontsize="small")
     figure.savefig(path)
 
@@ -49,9 +57,7 @@ def times_to_target(rows: list[dict[str, Times]], target: float, path: Path) -> 
                     if math.inf in runs:
                         axes.plot(place, 0.97, "^", color=color, transform=axes.get_xaxis_transform())
             axes.set(title=title, xlabel="workers", xscale="log", yscale="log")
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(lambda y, _: f"{y:g}" if f"{y:e}"[0] in "235" else "")
-        panels[0].set_ylabel(f"seconds to {target:.0%}")
+        _label(panels[0], f"seconds to {target:.0%}")
     counts = sorted({count for row in rows for ways in row.values() for times in ways.values() for count in times})
     grid[0, 0].set_xticks(counts, map(str, counts))
     grid[0, 0].set_xticks([], minor=True)
