@@ -8,7 +8,7 @@ from mpi4py import MPI
 from acollpy import __version__, catalog
 from acollpy.bench import job, latency, workload
 from acollpy.bench.buffers import HostBuffers
-from acollpy.bench.columns import Columns
+from acollpy.bench.columns import FORCED_NOTE, Columns
 from acollpy.bench.judge import LIBRARY
 from acollpy.bench.results import Measurement
 from acollpy.bench.timing import AUTOMATIC, Contender
@@ -70,6 +70,8 @@ class Benchmark:
         options, ranks = self._options, self._comm.size
         lines = [f"acoll {self._collective} Latency Test v{__version__}"]
         lines.append(f"Ranks: {ranks}. Nodes: {len(self._context.topology.nodes)}.")
+        if self._required + self._optional != [AUTOMATIC]:
+            lines.append(FORCED_NOTE)
         if ranks == 1:
             lines.append("Note: one rank sends nothing. Start this with mpiexec -n RANKS.")
         if self._context.crowded:

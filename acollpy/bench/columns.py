@@ -7,6 +7,7 @@ from acollpy.bench.results import Measurement
 
 # Among the rows of forced algorithms, this comes before acoll's own choice.
 AUTOMATIC_MARK = "auto="
+FORCED_NOTE = "Forced with --algorithm."
 
 
 @dataclass(frozen=True)

@@ -151,10 +151,9 @@ def _read(value: Any, kind: _Kind, place: str) -> Any:
 
 def _measurement(row: Any, place: str) -> Measurement:
     _read(row, _OBJECT, place)
-    return Measurement(
-        **{
-            field.name: _read(row.get(field.name), _KIND_OF[field.name], f'{place}: "{field.name}"')
-            for field in fields(Measurement)
-            if field.default is MISSING or row.get(field.name) is not None
-        }
-    )
+    values = {
+        field.name: _read(row.get(field.name), _KIND_OF[field.name], f'{place}: "{field.name}"')
+        for field in fields(Measurement)
+        if field.default is MISSING or row.get(field.name) is not None
+    }
+    return Measurement(**values | {key: values[key].lower() for key in ("collective", "program")})

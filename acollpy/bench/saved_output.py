@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from acollpy.bench.columns import AUTOMATIC_MARK, FORCED_NOTE
 from acollpy.bench.results import Measurement, Results, printable
 from acollpy.kinds import COLLECTIVES, REDUCTIONS
 
@@ -126,6 +127,8 @@ class _Reader:
             self._imb_datatypes[bool(match[1])] = printable(match[2])
         elif match := _OSU_DATATYPE.match(line):
             self._common = replace(self._common, datatype=printable(match[1]))
+        elif line.endswith(FORCED_NOTE):
+            self._common = replace(self._common, forced=True)
         else:
             self._header(number, line, width)
 
@@ -161,6 +164,8 @@ class _Reader:
         except ValueError:
             return False
         row = replace(self._common, **values)
+        if row.algorithm.startswith(AUTOMATIC_MARK):
+            row = replace(row, algorithm=row.algorithm.removeprefix(AUTOMATIC_MARK), forced=False)
         if row.program == "imb" and row.collective == "reduce_scatter_block":
             # IMB counts one rank's block, where OSU and acoll count the whole vector.
             if row.ranks is None or row.bytes * row.ranks >= 1 << 63:

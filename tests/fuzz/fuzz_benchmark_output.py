@@ -1,6 +1,4 @@
-"""Fuzz the readers of benchmark output and of results files. Needs atheris.
-
-    python tests/fuzz/fuzz_benchmark_output.py -max_total_time=30
+"""Fuzz the readers of benchmark output and of results files. `make fuzz` runs it.
 
 Any input either raises ValueError, or gives results that survive saving and can be arranged for a report.
 """

@@ -1,11 +1,9 @@
 """Fuzz the table readers: any bytes give a TableError, or a table that survives being written in every format.
 
-pip install atheris
-python tests/fuzz/fuzz_tables.py -max_total_time=30
+`make fuzz` runs it.
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 import atheris
@@ -48,9 +46,9 @@ def check(data: bytes) -> None:
 
 
 if __name__ == "__main__":
-    corpus = Path(tempfile.gettempdir(), "acoll-fuzz-tables")
-    corpus.mkdir(exist_ok=True)
+    corpus = Path(__file__).parents[2] / "build" / "fuzz" / "tables"
+    corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS):
         (corpus / f"seed-{number}").write_text(seed)
-    atheris.Setup([sys.argv[0], f"-artifact_prefix={corpus}/", *sys.argv[1:], str(corpus)], check)
+    atheris.Setup([sys.argv[0], *sys.argv[1:], str(corpus)], check)
     atheris.Fuzz()

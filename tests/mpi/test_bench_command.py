@@ -61,6 +61,8 @@ def test_all_runs_every_algorithm_also_in_place_on_shared_arrays(comm):
         assert status == 0
         assert {row.algorithm.partition(":")[0] for row in forced} == set(acoll.algorithms(collective, comm))
         assert [words[-1] for words in rows_of(text)] == [f"auto={automatic.algorithm}", *(r.algorithm for r in forced)]
+        printed = saved_output.parse(text).results.measurements
+        assert [(r.algorithm, r.forced) for r in printed] == [(r.algorithm, r.forced) for r in saved.measurements]
         for row in forced:
             assert (row.forced, row.valid, row.shared, row.rewrite, row.in_place) == (*[True] * 4, "-l" in modes)
             assert calls_by_algorithm(collective)[row.algorithm] > before.get(row.algorithm, 0)

@@ -1,0 +1,11 @@
+# Coverage-guided fuzzing of the file readers. It is not part of CI. An input that fails is left in build/fuzz.
+FUZZ_SECONDS ?= 60
+FUZZ_FLAGS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=build/fuzz/
+
+.PHONY: fuzz
+
+fuzz: install
+	$(PIP) install -q atheris
+	mkdir -p build/fuzz
+	$(BIN)/python tests/fuzz/fuzz_tables.py $(FUZZ_FLAGS)
+	$(BIN)/python tests/fuzz/fuzz_benchmark_output.py $(FUZZ_FLAGS)
