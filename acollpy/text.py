@@ -13,22 +13,25 @@ _SIZE = re.compile(r"([0-9]{1,24})(?:(?:\.([0-9]{1,24}))?\s*([kmgt])(?:i?b|i)?|\
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
-def read_text(path: str | os.PathLike[str], limit: int) -> str:
-    """The text of a file of at most `limit` bytes, with "\\n" for line ends. Every failure is a ValueError."""
+def read_text(path: str | os.PathLike[str], limit: int, holes: bool = False) -> str:
+    """The text of a file of at most `limit` bytes, with "\\n" for line ends. Every failure is a ValueError.
+
+    `holes` accepts NUL bytes, such as a job's log has after a crash or where several nodes wrote to it.
+    """
     try:
         with open(path, "rb") as file:
             # A pipe has no size to ask for, so read one byte too many.
             data = file.read(limit + 1)
         if len(data) > limit:
             raise ValueError(f"the file is larger than {format_size(limit)}")
-        return decode(data)
+        return decode(data, holes)
     except OSError as error:
         raise ValueError(f"{os.fspath(path)}: {error.strerror}") from error
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, holes: bool = False) -> str:
     """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or from Windows-1252."""
     encoding = _wide_encoding(data)
     try:
@@ -37,7 +40,7 @@ def decode(data: bytes) -> str:
         if encoding:
             raise ValueError(f"byte {error.start}: the text is not valid {encoding.upper()}") from None
         text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text:
+    if "\0" in text and not holes:
         raise ValueError("this is not a text file")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _read(options: argparse.Namespace) -> saved_output.Parsed:
-    text = read_text(options.parse, results.FILE_LIMIT)
+    text = read_text(options.parse, results.FILE_LIMIT, holes=True)
     try:
         return saved_output.parse(text, options.collective, options.ranks)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """Plot results files as one HTML page, or as a PNG or SVG picture."""
 
 import argparse
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("results", nargs="+", type=Path, help="files from `acoll bench --json` or `acoll osu --json`")
     add("-o", "--output", type=Path, default=Path("report.html"), help=".html, .png or .svg (default: report.html)")
     add("--collective", type=flags.collective, action="append", help="show only this one; may be repeated")
+    add("--median", action="store_true", help="plot the median call, which an interruption can't move, not the mean")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -22,6 +24,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"{options.output}: the report's name must end in .html, .png or .svg")
     flags.require_writable(options.output)
     files = _load(options.results)
+    if options.median:
+        files = {name: _medians(name, found) for name, found in files.items()}
     panels = [
         panel for panel in arrange.panels(files) if panel.collective in (options.collective or [panel.collective])
     ]
@@ -43,3 +47,10 @@ def _load(paths: list[Path]) -> dict[str, results.Results]:
     """By file name, or by whole path where names repeat."""
     unique = len({path.name for path in paths}) == len(set(paths))
     return {results.printable(path.name if unique else str(path)): results.load(path) for path in paths}
+
+
+def _medians(name: str, found: results.Results) -> results.Results:
+    rows = [replace(row, avg_us=row.p50_us) for row in found.measurements if row.p50_us is not None]
+    if len(rows) < len(found.measurements):
+        raise ValueError(f"{name} has no medians: run OSU with -z, or leave out --median")
+    return results.Results(found.machine | {"latency": "the median call"}, rows)

@@ -134,6 +134,13 @@ def test_parsed_output_is_not_credited_to_this_machine(tmp_path):
     assert results.load(tmp_path / "r.json") == parse(OSU, None, 3).results
 
 
+def test_a_hole_in_a_log_costs_only_the_row_that_it_hit(tmp_path, capsys):
+    (tmp_path / "out.txt").write_text(OSU.replace("11.25", "\0" * 5) + "\0" * 99 + "24 1.00 1.00 1.00 1000\n")
+    assert command("--parse", tmp_path / "out.txt", "--json", tmp_path / "r.json") == 0
+    assert [row.bytes for row in results.load(tmp_path / "r.json").measurements] == [8]
+    assert "line 5" in capsys.readouterr().err
+
+
 def install(prefix, ending=""):
     """An installation of OSU with a launcher beside it, which records its arguments and prints a table."""
     launcher = (

@@ -20,11 +20,11 @@ def panels(**files):
     return arrange.panels({name: Results({}, rows) for name, rows in files.items()})
 
 
-def write(tmp_path, name, rows, machine=None):
+def write(tmp_path, name, rows, machine=None, flags=()):
     results.save(Results(machine or {}, rows), tmp_path / "r.json", None)
     parser = argparse.ArgumentParser()
     report.add_arguments(parser)
-    assert report.run(parser.parse_args([str(tmp_path / "r.json"), "-o", str(tmp_path / name)])) == 0
+    assert report.run(parser.parse_args([str(tmp_path / "r.json"), "-o", str(tmp_path / name), *flags])) == 0
     return (tmp_path / name).read_bytes()
 
 
@@ -92,6 +92,19 @@ def test_awkward_measurements_are_drawn(tmp_path):
     text = " ".join(ElementTree.fromstring(write(tmp_path, "r.svg", rows, {"cpu": "Zen"})).itertext())
     for words in ("1.00 µs, 2.00", "ranks not recorded", "Wrong results, not plotted: bcast", "cpu: Zen"):
         assert words in text
+
+
+def test_no_two_algorithms_look_alike_in_the_map():
+    palette = pytest.importorskip("acollpy.bench.report.plots").Palette()
+    names = ["shm", "direct", "mpi", *(f"parallel_split:factor={factor}" for factor in range(2, 42))]
+    assert len({str(palette.area(name)) for name in names}) == len(names)
+
+
+def test_medians_replace_means_only_if_all_have_one(tmp_path):
+    rows = curve("acoll", {0: 90.0}, collective="barrier", p50_us=1.25)
+    assert "1.25 µs" in write(tmp_path, "r.svg", rows, flags=["--median"]).decode()
+    with pytest.raises(ValueError, match="has no medians"):
+        write(tmp_path, "r.svg", rows + curve("imb", {8: 1.0}), flags=["--median"])
 
 
 def test_png(tmp_path):

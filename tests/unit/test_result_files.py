@@ -37,6 +37,10 @@ def test_a_file_that_passed_through_windows_opens(tmp_path, encoding):
     assert results.load(tmp_path / "r.json") == results.loads(VERSION_1)
 
 
+def test_letter_case_does_not_make_another_collective_or_program():
+    assert results.loads(VERSION_1.replace("barrier", "Barrier").replace("osu", "OSU")) == results.loads(VERSION_1)
+
+
 def test_whole_numbers_may_have_a_point():
     assert repr(results.loads(VERSION_1.replace('"bytes": 64', '"bytes": 64.0'))) == repr(results.loads(VERSION_1))
 

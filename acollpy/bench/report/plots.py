@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -17,8 +18,15 @@ from acollpy.bench.report.arrange import Curve, Panel, Winners, winners
 from acollpy.text import format_size
 
 _WIDTH = 11.0
-_LIBRARY_COLOURS = {"mpi4py": "#444444", "mpi": "#999999", "OSU": "#8c6d31", "IMB": "#7b4173"}
-_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a6fd1", "#b5bd22", "#17becf", "#a0522d")
+_FIXED_COLOURS = {
+    "acoll": "#0050c8", "shm": "#e69f00", "direct": "#009e73",
+    "mpi4py": "#444444", "mpi": "#999999", "OSU": "#8c6d31", "IMB": "#7b4173",
+}  # fmt: skip
+_COLOURS = (
+    "#cc79a7", "#56b4e9", "#d55e00", "#8a6fd1", "#b5bd22", "#a0522d",
+    "#e4003a", "#0b5563", "#f4b6a0", "#7fe0c0", "#d81bc4", "#556b00",
+)  # fmt: skip
+_HATCHES = ("", "///", "...", "xxx")
 _MARKERS = "os^Dv<>PX"
 _DASHES = ("-", "--", ":", "-.")
 
@@ -30,16 +38,19 @@ class Palette:
         self._numbers: dict[str, int] = {}
 
     def colour(self, name: str) -> str:
-        if name == "acoll":
-            return "#0050c8"
-        return _LIBRARY_COLOURS.get(name) or _COLOURS[self._number(name) % len(_COLOURS)]
+        return _FIXED_COLOURS.get(name) or _COLOURS[self._number(name) % len(_COLOURS)]
 
     def marker(self, name: str) -> str:
-        if name == "acoll" or name in _LIBRARY_COLOURS:
+        if name in _FIXED_COLOURS:
             return "o"
         # The shift keeps two names apart once the colours repeat.
         laps, place = divmod(self._number(name), len(_COLOURS))
         return _MARKERS[(laps + place + 1) % len(_MARKERS)]
+
+    def area(self, name: str) -> dict[str, Any]:
+        """The style of a filled shape, where a hatch does the marker's job."""
+        laps = 0 if name in _FIXED_COLOURS else self._number(name) // len(_COLOURS)
+        return {"facecolor": self.colour(name), "hatch": _HATCHES[laps % len(_HATCHES)], "linewidth": 0}
 
     def _number(self, name: str) -> int:
         return self._numbers.setdefault(name, len(self._numbers))
@@ -188,11 +199,11 @@ def _draw_winners(figure: SubFigure, collective: str, found: Winners, palette: P
         for x, size in enumerate(sizes):
             if size in row:
                 names[row[size]] = None
-                axes.add_patch(Rectangle((x - 0.47, y - 0.45), 0.94, 0.9, color=palette.colour(row[size]), linewidth=0))
+                axes.add_patch(Rectangle((x - 0.47, y - 0.45), 0.94, 0.9, **palette.area(row[size])))
     step = 1 + (len(sizes) - 1) // 13
     axes.set_xticks(range(0, len(sizes), step), [format_size(size) if size else "" for size in sizes[::step]])
     axes.set_yticks(range(len(found.rows)), [_short(label) for label in found.rows])
     axes.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(len(found.rows) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0)
-    patches = [Patch(color=palette.colour(name)) for name in names]
+    patches = [Patch(**palette.area(name)) for name in names]
     figure.legend(patches, [_short(name) for name in names], loc="outside right center")
