@@ -9,6 +9,8 @@ LIBRARY = "mpi4py"
 
 # A difference below the first is never worth a rule. One below the second counts only if it shows in most rounds.
 _NEGLIGIBLE, _DOUBTFUL, _MOST = 1.03, 1.06, 0.8
+# With fewer rounds than this, a median says too little, and a difference must be clear in every one.
+_ENOUGH, _CLEAR = 5, 1.1
 _HOPELESS = 1.5
 
 
@@ -38,6 +40,8 @@ class Outcome:
         if name not in self.times:
             return False
         ratios = self._ratios(name, self.best())
+        if len(ratios) < _ENOUGH:
+            return min(ratios) <= _CLEAR
         loses_mostly = sum(ratio > 1 for ratio in ratios) >= _MOST * len(ratios)
         return median(ratios) <= (_NEGLIGIBLE if loses_mostly else _DOUBTFUL)
 

@@ -74,12 +74,15 @@ class Search:
                 behind = {name for name in outcome.algorithms if outcome.ratio(name, best) >= _OUT_OF_REACH}
                 names = [name for name in outcome.algorithms if name not in behind & before]
 
-    def repeat(self) -> None:
-        """Race again wherever more than one algorithm has a chance."""
+    def repeat(self) -> bool:
+        """Race again wherever more than one algorithm has a chance. Returns whether any race was held."""
+        held = False
         doubtful = {size: names for size, races in self._races.items() if len(names := hopeful(races)) > 1}
         for place, (size, names) in enumerate(doubtful.items()):
             if outcome := self._arena.race(size, [*names, LIBRARY], len(doubtful) - place):
                 self._races[size].append(outcome)
+                held = True
+        return held
 
     def _outcomes(self) -> dict[int, Outcome]:
         """An algorithm that was wrong at one size is trusted at none."""

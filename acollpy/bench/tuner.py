@@ -92,9 +92,8 @@ class Tuner:
             search.survey()
             self._progress(f"{task}: pass 1 of {last}")
         for number in range(1, last):
-            for _, search in in_turn(number):
-                search.repeat()
-            self._progress(f"{comm.size} ranks: pass {number + 1} of {last}")
+            if sum(search.repeat() for _, search in in_turn(number)):
+                self._progress(f"{comm.size} ranks: pass {number + 1} of {last}")
         for task, search in in_turn(last):
             findings = search.for_all_sizes() if task.collective in rules.SIZELESS else search.by_size()
             self._progress(f"{task}: {self._record(task, findings, arenas[task], topology)}")

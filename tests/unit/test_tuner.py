@@ -87,6 +87,11 @@ def test_a_slow_start_is_forgiven_but_a_poor_bandwidth_is_not():
     assert model.entries[len(SIZES) - 1] == (SIZES[-1], {"bandwidth", LIBRARY})
 
 
+def test_with_few_rounds_only_a_lead_in_every_one_counts():
+    assert Outcome({"old": [9.0, 1.0, 9.0], "new": [1.0] * 3}).choose(["old"]) == "old"
+    assert Outcome({"old": [1.2] * 3, "new": [1.0] * 3}).choose(["old"]) == "new"
+
+
 def test_a_contender_that_was_dropped_is_not_the_best():
     assert Outcome({"dropped": [1.0], "kept": [2.0, 2.0, 2.0], LIBRARY: [0.1, 0.1, 0.1]}).best() == "kept"
 
