@@ -1,0 +1,73 @@
+# The long checks of the engine. docs/guarantees.md says what each shows.
+.PHONY: stress sanitize sanitize-suite sanitize-threads check-native check-model check-arm64
+
+NATIVE ?= build/native
+CORE := $(filter-out cext/python/%,$(wildcard cext/*.c cext/*/*.c))
+CORE_HEADERS := $(wildcard cext/*.h cext/*.inc cext/*/*.h tests/native/*.h)
+CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -ffp-contract=off -fopenmp-simd -Wall -Wextra -Werror -Icext
+ASAN := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# Fails unless the program $(1) is there, which Debian's packages $(2) bring.
+need = @command -v $(1) >/dev/null || { echo "$@ needs $(1): apt-get install $(2)"; exit 1; }
+
+# The rules for the harnesses in $(NATIVE)/$(1), by the compiler and flags $(2).
+define harnesses
+$(NATIVE)/$(1)/%.o: %.c $(CORE_HEADERS)
+	@mkdir -p $$(@D)
+	@$(2) $(CORE_FLAGS) -c -o $$@ $$<
+$(addprefix $(NATIVE)/$(1)/,bounds kernels threads): $(NATIVE)/$(1)/%: $(NATIVE)/$(1)/tests/native/%.o $(CORE:%.c=$(NATIVE)/$(1)/%.o)
+	@$(2) -o $$@ $$^ -pthread -ldl -lm
+endef
+$(eval $(call harnesses,plain,$(CC) -O0))
+$(eval $(call harnesses,asan,$(CC) $(ASAN)))
+# TSan ignores fences. They order only what follows a failure, which tests/model/commit.pml covers.
+$(eval $(call harnesses,tsan,$(CC) -O1 -g -fsanitize=thread -Wno-tsan))
+$(eval $(call harnesses,arm64,aarch64-linux-gnu-gcc -O3))
+
+# Ranks and calls of each job: a million calls in all.
+STRESS ?= 2:500000 3:200000 4:120000 5:70000 6:40000 7:30000 8:40000
+SEED ?= 0
+
+stress: install
+	for job in $(STRESS); do \
+	  PYTHONPATH=tests $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
+	done
+
+check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads
+	$(NATIVE)/plain/bounds
+	$(NATIVE)/plain/threads 300
+
+sanitize: sanitize-threads sanitize-suite
+
+# Older TSans fail where the kernel randomises many bits of an address, hence setarch.
+sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/asan/threads $(NATIVE)/asan/bounds
+	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads 400
+	$(NATIVE)/asan/threads 1000
+	ASAN_OPTIONS=detect_leaks=0 $(NATIVE)/asan/bounds
+
+# In a copy of the tree, so that the checkout keeps its fast extension. Python and MPI leak by design.
+SANITIZED := build/sanitized
+SUITE ?= tests/mpi tests/faults
+
+sanitize-suite: install $(VENV)/test.done
+	rm -rf $(SANITIZED)
+	mkdir -p $(SANITIZED)
+	tar -c --exclude='*.so' acoll acollpy benchmarks cext examples tests *.py *.toml *.md | tar -x -C $(SANITIZED)
+	cd $(SANITIZED) && CFLAGS="$(ASAN)" LDFLAGS="$(ASAN)" python setup.py -q build_ext --inplace
+	cd $(SANITIZED) && PYTHONPATH=$$PWD TEST_PATIENCE=5 PYTHONMALLOC=malloc \
+	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$$PWD/report \
+	  UBSAN_OPTIONS=print_stacktrace=1:log_path=$$PWD/report python -m pytest -q $(SUITE)
+	! grep -s -A40 -E 'ERROR: AddressSanitizer|runtime error' $(SANITIZED)/report.* | grep ''
+
+check-model:
+	$(call need,spin,spin)
+	sh tests/model/check.sh build/model
+
+check-arm64: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
+check-arm64: install $(VENV)/portable.done
+	$(call need,aarch64-linux-gnu-gcc,gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+	$(call need,qemu-aarch64,qemu-user)
+	$(MAKE) $(addprefix $(NATIVE)/arm64/,bounds kernels threads)
+	PYTHONPATH=tests python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
+	qemu-aarch64 $(NATIVE)/arm64/bounds
+	qemu-aarch64 $(NATIVE)/arm64/threads 500
