@@ -1,0 +1,57 @@
+"""A killed rank is named. MPI's launchers end the job before that shows, so these ranks are started without one."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+
+from launch import PATIENCE, run
+
+import acoll
+
+
+class PipeBootstrap:
+    size, name, comm, timeout = 2, "a pipe", None, None
+
+    def __init__(self, rank, pipe):
+        self.rank, self.pipe = rank, pipe
+
+    def allgather(self, item):
+        self.pipe.send(item)
+        return [item, self.pipe.recv()][:: -1 if self.rank else 1]
+
+    def place(self):
+        return 0
+
+    def nodes(self, places):
+        return places
+
+
+def join(rank, pipe):
+    from acollpy.context import Context
+
+    contexts = [Context(PipeBootstrap(rank, pipe), None) for _ in ("unreaped", "reaped")]
+    for context in contexts:
+        acoll.barrier(context.binding)
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return contexts
+
+
+def main():
+    ours, theirs = multiprocessing.Pipe()
+    peer = multiprocessing.get_context("fork").Process(target=join, args=(1, theirs))
+    peer.start()
+    for context in join(0, ours):
+        started = time.monotonic()
+        try:
+            acoll.barrier(context.binding)
+        except acoll.PeerLostError as error:
+            print(error, time.monotonic() - started < 2 * PATIENCE)
+        peer.join()
+
+
+def test_a_killed_rank_is_named_before_and_after_it_is_reaped():
+    done = run([sys.executable, "-c", "from faults.test_killed_peer import main; main()"])
+    assert done.stdout.count("the process of rank 1 has died. True") == 2, done.stdout
