@@ -28,7 +28,7 @@ class Explanation:
     source: str
 
 
-def _context(comm: "MPI.Comm") -> "Context | None":
+def _context(comm: "MPI.Comm", memory: str = "host") -> "Context | None":
     """None where every call goes to the MPI library."""
     if not engine.AVAILABLE or (engine.calls.owner_of(comm) is None and comm.Is_inter()):
         return None
@@ -36,6 +36,10 @@ def _context(comm: "MPI.Comm") -> "Context | None":
 
     context = context_of(comm)
     context.check()
+    if memory == "cuda":
+        from acollpy.cuda import team
+
+        team.look_ahead(context)
     return context
 
 
@@ -54,12 +58,12 @@ def _question(collective: str, nbytes: int, dtype: DTypeLike | None, memory: str
 def algorithms(collective: str, comm: "MPI.Comm | None" = None, memory: str = "host") -> list[str]:
     """Every name of the collective's algorithms; with `comm`, those that can run there on that kind of memory.
 
-    If this is acoll's first use of `comm`, all its ranks must call it.
+    If this is acoll's first use of `comm`, or the first with GPU memory, all its ranks must call it.
     """
     question = _question(collective, 0, None, memory)
     if comm is None:
         return catalog.names(collective, None if memory == "host" else memory)
-    if (context := _context(comm)) is None:
+    if (context := _context(comm, memory)) is None:
         return ["mpi"]
     specs = (catalog.parse(collective, name, memory) for name in catalog.names(collective, memory))
     return [spec.name for spec in specs if context.selection.obstacle(spec, question) is None]
@@ -70,10 +74,10 @@ def explain(
 ) -> Explanation:
     """What a call of this size would run. For a reduction that is a sum, of float64 unless `dtype` says otherwise.
 
-    If this is acoll's first use of `comm`, all its ranks must call it.
+    If this is acoll's first use of `comm`, or the first with GPU memory, all its ranks must call it.
     """
     question = _question(collective, nbytes, dtype, memory)
-    if (context := _context(comm)) is None:
+    if (context := _context(comm, memory)) is None:
         return Explanation("mpi", "the communicator" if engine.AVAILABLE else "the platform")
     decision = context.selection.decide(question)
     return Explanation(str(decision.spec), decision.source)

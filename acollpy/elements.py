@@ -72,6 +72,12 @@ def library_differs(element: int, op: int) -> bool:
     return operation in ("SUM", "PROD") and name in ("int8", "uint8", "int16", "uint16")  # Vector code saturates.
 
 
+def nccl_differs(element: int, op: int, one_node: bool) -> bool:
+    """NCCL drops NaNs in MIN and MAX. It also rounds half types at each hop, which acoll allows only between nodes."""
+    name = ELEMENTS[element]
+    return _is_inexact(name) if OPERATIONS[op] in ("MIN", "MAX") else one_node and name in HALVES
+
+
 def refuse_pairing(element: int, op: int) -> None:
     if OPERATIONS[op] in ("SUM", "PROD"):
         valid = "integers, floats and complex numbers"

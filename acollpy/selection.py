@@ -1,7 +1,7 @@
 """Chooses a call's algorithm, from nothing but facts that are equal on all ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,11 @@ from acollpy.settings import Settings
 from acollpy.topology import Topology
 from acollpy.tuning import Table, builtin
 from acollpy.tuning.table import MAX_BYTES
+
+# As `algorithm`: choose automatically for the host copy of device buffers, whatever is forced for the device.
+STAGING = "_"
+# As `algorithm`: for the messages by which ranks with device buffers agree.
+_INTERNAL = ON_NODE, ACROSS_NODES = "_shm", "_bruck"
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Decision(NamedTuple):
     high: int = MAX_BYTES
 
 
+def _is_for_device(collective: str, text: str) -> bool:
+    return "host" not in catalog.parse(collective, text, None).algorithm.memories
+
+
 class Selection:
     """One communicator's order of precedence."""
 
@@ -57,17 +66,25 @@ class Selection:
         self.selector: Selector | None = None
         # By algorithm and kind of memory, why it can't run on this communicator, whatever the call.
         self.unavailable: dict[tuple[str, str], str] = {}
+        # Algorithms, with their kind of memory, that can run but that the built-in table passes over here.
+        self.slow: set[tuple[str, str]] = set()
 
     def decide(self, question: Question, algorithm: str | None = None) -> Decision:
-        if algorithm is not None:
+        staging = algorithm == STAGING
+        if algorithm in _INTERNAL:
+            return Decision(replace(catalog.parse(question.collective, algorithm[1:]), internal=True), "acoll")
+        if algorithm is not None and not staging:
             return Decision(self._insist(question, algorithm, "algorithm="), "algorithm=")
         if question.op == elements.OTHER_OPERATION:
             return Decision(catalog.parse(question.collective, "mpi"), "the op")
-        if forced := dict(self.settings.algorithms).get(question.collective):
+        forced = dict(self.settings.algorithms).get(question.collective)
+        if forced and not (staging and _is_for_device(question.collective, forced)):
             return Decision(self._insist(question, forced, "ACOLL_ALGORITHM"), "ACOLL_ALGORITHM")
         if self.selector is None:
             return self._look_up(question)
         answer = self._ask(self.selector, question)
+        if answer and staging and _is_for_device(question.collective, answer):
+            answer = None
         found = Decision(self._insist(question, answer, "the selector"), "selector") if answer else None
         return (found or self._look_up(question))._replace(low=question.nbytes, high=question.nbytes)
 
@@ -76,6 +93,8 @@ class Selection:
         if self.topology.size == 1:
             return None
         if reason := self.unavailable.get((spec.name, question.memory)) or spec.obstacle(self.topology, question.root):
+            return reason
+        if spec.algorithm.limits and (reason := spec.algorithm.limits(question.nbytes, question.element, question.op)):
             return reason
         if question.collective not in REDUCTIONS:
             return None
@@ -110,8 +129,15 @@ class Selection:
         if text.partition(":")[0] not in catalog.names(question.collective, question.memory):
             return None
         spec = catalog.parse(question.collective, text, question.memory)
-        risky = question.collective in REDUCTIONS and elements.library_differs(question.element, question.op)
-        return None if (risky and spec.name == "mpi") or self.obstacle(spec, question) else spec
+        return None if self._differs(spec, question) or self.obstacle(spec, question) else spec
+
+    def _differs(self, spec: Spec, question: Question) -> bool:
+        """Whether it is another library's, and may give another result than NumPy."""
+        if question.collective not in REDUCTIONS:
+            return False
+        if spec.name == "nccl" and question.memory == "cuda":
+            return elements.nccl_differs(question.element, question.op, len(self.topology.nodes) == 1)
+        return spec.name == "mpi" and elements.library_differs(question.element, question.op)
 
     def _look_up(self, question: Question) -> Decision:
         low, high, topology = 0, MAX_BYTES, self.topology
@@ -122,6 +148,8 @@ class Selection:
                     high = min(high, rule.min_bytes - 1)
                 elif question.nbytes > end:
                     low = max(low, end + 1)
+                elif (rule.algorithm, question.memory) in self.slow and table is builtin():
+                    continue
                 elif spec := self._usable(rule.algorithm, question):
                     return Decision(spec, table.source, max(low, rule.min_bytes), min(high, end))
         raise ValueError(f"no algorithm of {question.collective} can run here on {question.memory} memory")

@@ -1,5 +1,6 @@
 """What the fast entry in cext/python asks of Python. It imports this module at the first call."""
 
+import functools
 import threading
 from typing import Any
 
@@ -15,6 +16,7 @@ from acollpy.datatypes import named as datatype_named
 from acollpy.elements import refuse_elements, refuse_pairing
 from acollpy.engine import calls, ffi, lib
 from acollpy.errors import Error
+from acollpy.selection import STAGING
 
 __all__ = ["datatype_named", "describe", "refuse_elements", "refuse_pairing"]
 
@@ -91,14 +93,31 @@ def forward(comm: Any, call: Arguments) -> None:
         comm = calls.owner_of(comm).bootstrap.comm
         if comm is None:
             raise ValueError(f"this {call.collective} needs the MPI library, and no MPI launcher started the job")
-    call_library(comm, call, "intercommunicators go to the MPI library")
-    if comm.Is_inter():
-        counters.count(call.collective, "mpi", "mpi", 0)
+    if call.algorithm == STAGING:
+        call = call._replace(algorithm=None)
+    library = functools.partial(call_library, comm, why="intercommunicators go to the MPI library")
+    if not comm.Is_inter():
+        library(call)
+        return
+    _device_calls().between_groups(call, library)
+    counters.count(call.collective, "mpi", "mpi", 0)
 
 
-def is_device_address(_buffer: MPI.buffer) -> bool:
-    return False
+@functools.cache
+def _device_calls() -> Any:
+    """Most programs never need this module, so they don't pay for its import."""
+    from acollpy.cuda import dispatch
+
+    return dispatch
 
 
-def on_device(_comm: object, call: Arguments) -> None:
-    raise TypeError(f"{call.collective} takes buffers in host memory only")
+def is_device_address(buffer: MPI.buffer) -> bool:
+    from acollpy.cuda import driver
+
+    return driver.is_device_address(buffer.address)
+
+
+def on_device(comm: object, call: Arguments) -> None:
+    # mpi4py takes an array at its word, so memory that CUDA doesn't know may still be right for the library.
+    if not _device_calls().run(comm, call):
+        forward(comm, call)

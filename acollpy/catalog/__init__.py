@@ -4,6 +4,7 @@
 from acollpy.catalog import (  # noqa: F401
     binomial,
     bruck,
+    device,
     linear,
     native,
     node_aware,

@@ -12,6 +12,8 @@ from acollpy.topology import Topology
 Build = TypeVar("Build", bound=Callable[..., None])
 # The sets of parameters that are worth timing on a topology.
 Variants = Callable[[Topology], Iterable[Mapping[str, object]]]
+# From a call's bytes, element and op: why an algorithm can't serve it, or None.
+Limits = Callable[[int, int, int], str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Algorithm:
     width: Callable[..., int] | None = None  # Program.width from a topology and the parameters; built-in schedules.
     variants: Variants | None = None
     any_parameters: bool = False  # The builder takes **keywords.
+    limits: Limits | None = None
 
 
 _algorithms: dict[str, dict[str, dict[str, Algorithm]]] = {collective: {} for collective in COLLECTIVES}
@@ -66,6 +69,7 @@ def declare(
     one_node: bool = False,
     ordered: bool = False,
     variants: Variants | None = None,
+    limits: Limits | None = None,
 ) -> None:
     """Enter a built-in algorithm that has no schedule. A name can be declared once for each kind of memory."""
     for collective in [collectives] if isinstance(collectives, str) else collectives:
@@ -80,6 +84,7 @@ def declare(
                 one_node=one_node,
                 ordered=ordered,
                 variants=variants,
+                limits=limits,
             )
         )
 

@@ -20,6 +20,7 @@ class Spec:
 
     algorithm: Algorithm
     given: tuple[tuple[str, object], ...] = ()  # The parameters that the text names, in declared order.
+    internal: bool = False  # For acoll's own messages. Their text starts with _, and statistics leave them out.
 
     @property
     def name(self) -> str:
@@ -32,7 +33,7 @@ class Spec:
 
     def __str__(self) -> str:
         settings = ",".join(f"{key}={value}" for key, value in self.given)
-        return f"{self.name}:{settings}" if settings else self.name
+        return "_" * self.internal + (f"{self.name}:{settings}" if settings else self.name)
 
     def obstacle(self, topology: Topology, root: int = 0) -> str | None:
         """Why it can't run there, or None. A user's schedule that is wrong there raises ScheduleError."""

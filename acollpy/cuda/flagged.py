@@ -1,0 +1,101 @@
+"""The `packet` and `two_shot` algorithms, whose kernels wait for each other on flags. The hosts don't wait for them."""
+
+import functools
+import struct
+
+from acollpy import failures
+from acollpy.cuda import driver, kernels
+from acollpy.cuda.driver import CONSTANTS, CudaError
+from acollpy.cuda.gpu import Gpu
+from acollpy.cuda.job import Job, Unavailable
+from acollpy.cuda.kernels import BLOCKS, HEADER_BYTES, THREADS, TILE
+from acollpy.cuda.team import Team
+from acollpy.errors import CollectiveTimeout
+from acollpy.kinds import REDUCTIONS
+
+# Seconds for which a kernel spins when ACOLL_TIMEOUT is unset.
+PATIENCE = 600.0
+_PARAMETER = struct.Struct(f"QQQQQiiii{kernels.FLAGGED_RANKS}Q")
+_workspaces: list["Workspace"] = []
+
+
+class Workspace:
+    """One rank's inboxes and flags for one algorithm. Fill in `peers`, with every rank's address, before a launch."""
+
+    def __init__(self, gpu: Gpu, algorithm: str, rank: int, size: int, stream: int) -> None:
+        self._gpu, self._algorithm, self._rank, self._size = gpu, algorithm, rank, size
+        slots = 2 * size * BLOCKS * (2 * THREADS if algorithm == "packet" else TILE)
+        self.address = driver.fetch("cuMemAlloc_v2", HEADER_BYTES + 16 * slots)
+        driver.call("cuMemsetD8Async", self.address, 0, HEADER_BYTES + 16 * slots, stream)
+        driver.finish(stream)
+        self.peers: list[int] = []
+        self._fault_address = driver.fetch("cuMemHostAlloc", 4, CONSTANTS["CU_MEMHOSTALLOC_DEVICEMAP"])
+        self._fault = driver.ffi.cast("int *", self._fault_address)
+        self._fault[0] = 0
+        self._launched, self._stream, self._patience = gpu.events.take(), stream, PATIENCE
+        _workspaces.append(self)
+
+    def launch(self, job: Job, patience: float) -> None:
+        element, op = kernels.reduction(job.element, job.op) if job.collective in REDUCTIONS else (kernels.BYTES, 0)
+        function = kernels.function(self._gpu, "flagged.cu", f"{self._algorithm}_{job.collective}", element)
+        vectors = -(-job.block // 16)
+        if self._algorithm == "packet":
+            tile, blocks = 0, -(-vectors // THREADS)
+        else:
+            tile = min(-(-vectors // (self._size * BLOCKS * THREADS)) * THREADS, TILE)
+            blocks = min(-(-vectors // (self._size * tile)), BLOCKS)
+        peers = self.peers + [0] * (kernels.FLAGGED_RANKS - self._size)
+        waiting = (self._fault_address, int(min(patience, 1e9) * 1e9))
+        parameter = _PARAMETER.pack(
+            job.source, job.target, job.block, *waiting, self._rank, self._size, op, tile, *peers
+        )
+        # Two kernels must not use the workspace at once. The order of graphs is up to whoever launches them.
+        eager = not driver.is_capturing(job.stream)
+        if eager and (job.stream != self._stream or job.stream == driver.PER_THREAD_STREAM):
+            driver.call("cuStreamWaitEvent", job.stream, self._launched, 0)
+        driver.launch(function, (blocks, 1), THREADS, job.stream, parameter)
+        self._patience = patience
+        if eager:
+            driver.call("cuEventRecord", self._launched, job.stream)
+            self._stream = job.stream
+
+    def check(self) -> None:
+        if peer := self._fault[0]:
+            raise CollectiveTimeout(
+                f"an earlier {self._algorithm} kernel {failures.timed_out([peer - 1], self._patience)}. "
+                "It has ended with an error, so this process can't use its GPU any more."
+            )
+
+
+def check() -> None:
+    """If a kernel has given up waiting, raise that. It is the cause of whatever CUDA error follows."""
+    for workspace in _workspaces:
+        workspace.check()
+
+
+def _connect(team: Team, gpu: Gpu, job: Job) -> Workspace:
+    workspace, handle, reason = None, b"", None
+    try:
+        workspace = Workspace(gpu, job.algorithm, team.rank, team.size, job.stream)
+        handle = driver.export(workspace.address)[1]
+    except CudaError as error:
+        reason = str(error)
+    handles = team.link.share(handle)
+    if workspace and all(handles):
+        try:
+            workspace.peers = [
+                workspace.address if rank == team.rank else driver.open_handle(theirs)
+                for rank, theirs in enumerate(handles)
+            ]
+        except CudaError as error:
+            reason = str(error)
+    if (reason := team.link.objection(reason)) or workspace is None:
+        raise Unavailable(f"its workspace can't be set up: {reason}")
+    return workspace
+
+
+def run(team: Team, gpu: Gpu, job: Job) -> None:
+    team.link.agree(job)
+    workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
+    workspace.check()
+    workspace.launch(job, team.link.context.status.timeout or PATIENCE)

@@ -1,0 +1,95 @@
+"""The host messages by which ranks with device buffers agree. They go through the engine, and share its waits."""
+
+import pickle
+import struct
+import weakref
+import zlib
+from typing import Any, TypeVar
+
+import numpy as np
+
+from acollpy import elements
+from acollpy.context import Context
+from acollpy.cuda.job import Job
+from acollpy.engine import calls, lib
+from acollpy.errors import MismatchError
+from acollpy.kinds import COLLECTIVES, REDUCTIONS
+from acollpy.selection import ACROSS_NODES, ON_NODE
+
+T = TypeVar("T")
+
+# The fields of `struct signature`, but for its history.
+_FIELDS = ("bytes", "algorithm", "root", "collective", "element", "op")
+_SIGNATURE = struct.Struct("QIiBBB5x")
+NOTE_BYTES = 184
+_HEADER_BYTES = _SIGNATURE.size + NOTE_BYTES
+
+
+class Link:
+    def __init__(self, context: Context) -> None:
+        self.context: Context = weakref.proxy(context)
+        self.rank, self.size, self.one_node = context.rank, context.size, len(context.topology.nodes) == 1
+        self._compares = self.one_node or context.selection.settings.check
+        self._mine, self._all = bytearray(_HEADER_BYTES), bytearray(_HEADER_BYTES * self.size)
+        self._arrays = np.frombuffer(self._mine, np.uint8), np.frombuffer(self._all, np.uint8)
+        # Where each rank's note starts in the result of `agree`.
+        self.notes = range(_SIGNATURE.size, len(self._all), _HEADER_BYTES)
+
+    def agree(self, job: Job, note: bytes = b"") -> bytearray:
+        """Check that all ranks make this call, where the engine would check a host call, and pass a note to all."""
+        if not self._compares:
+            return self._all
+        reduction = (job.element, job.op) if job.collective in REDUCTIONS else (elements.OTHER_ELEMENT, 0)
+        fingerprint, number = zlib.crc32(job.algorithm.encode()), COLLECTIVES.index(job.collective)
+        signature = _SIGNATURE.pack(job.block, fingerprint, job.root, number, *reduction)
+        self._mine[: len(signature) + len(note)] = signature + note
+        self._allgather(*self._arrays)
+        for start in range(0, len(self._all), _HEADER_BYTES):
+            if not self._all.startswith(signature, start):
+                self._fail(start // _HEADER_BYTES)
+        return self._all
+
+    def barrier(self) -> None:
+        """On one node."""
+        calls.barrier(self.context.binding, algorithm=ON_NODE)
+
+    def share(self, item: T) -> list[T]:
+        """Every rank's item."""
+        data, lengths = pickle.dumps(item), np.empty(self.size, np.int64)
+        self._allgather(np.array([len(data)], np.int64), lengths)
+        everybody = np.empty((self.size, lengths.max()), np.uint8)
+        self._allgather(data.ljust(everybody.shape[1]), everybody)
+        return [pickle.loads(row.tobytes()) for row in everybody]
+
+    def objection(self, reason: str | None) -> str | None:
+        """The first rank's reason, if any has one."""
+        reasons = self.share(reason)
+        if len(set(reasons)) == 1:
+            return reason
+        return next(f"on rank {rank}, {reason}" for rank, reason in enumerate(reasons) if reason)
+
+    def give_up(self) -> None:
+        """After an error that only this rank has seen: its peers get a PeerLostError rather than wait."""
+        context = self.context
+        if not context.status.failure.fault:
+            context.status.failure.fault, context.status.failure.call = lib.FAULT_INTERRUPTED, context.status.calls
+            context.leave()
+
+    def _allgather(self, mine: Any, everybody: Any) -> None:
+        try:
+            calls.allgather(self.context.binding, mine, everybody, algorithm=ON_NODE if self.one_node else ACROSS_NODES)
+        except MismatchError as error:
+            raise MismatchError(
+                f"rank {self.rank} has GPU buffers, but some rank is in another call or has host buffers; across nodes "
+                f"all must pass the same kind. Its allgather compares the calls: {error}"
+            ) from None
+
+    def _fail(self, peer: int) -> None:
+        """Every rank has seen the same headers, so each breaks its own context."""
+        status = self.context.status
+        failure = status.failure
+        failure.fault, failure.call, failure.ranks = lib.FAULT_MISMATCH, status.calls, [self.rank, peer]
+        for call, rank in zip(failure.calls, failure.ranks, strict=True):
+            for field, value in zip(_FIELDS, _SIGNATURE.unpack_from(self._all, rank * _HEADER_BYTES), strict=True):
+                setattr(call, field, value)
+        self.context.raise_failure()

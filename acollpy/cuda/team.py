@@ -1,0 +1,169 @@
+"""The GPUs of a communicator's ranks, and which algorithms can run on them. All ranks come to the same findings."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from acollpy.context import Context
+from acollpy.cuda import aware, driver, gpu, ipc, kernels
+from acollpy.cuda.driver import CudaError
+from acollpy.cuda.gpu import Gpu
+from acollpy.cuda.link import Link
+from acollpy.selection import Question
+
+T = TypeVar("T")
+
+_BY_IPC, _FLAGGED = ("direct", "packet", "two_shot"), ("packet", "two_shot")
+_MOST_CHOICES = 1024
+_teams: "weakref.WeakKeyDictionary[Context, Team]" = weakref.WeakKeyDictionary()
+# What freed communicators have left, by name and members, and then by serial number.
+_spare: dict[Hashable, dict[bytes, Any]] = {}
+
+
+class Team:
+    """`gpu` is None until `survey`, which the first call with device buffers makes."""
+
+    def __init__(self, context: Context) -> None:
+        self.link, self.busy = Link(context), threading.Lock()
+        self.rank, self.size = context.rank, context.size
+        self.gpu: Gpu | None = None
+        self.members: tuple[bytes, ...] = ()
+        # The lowest rank on each GPU.
+        self.launchers: list[int] = []
+        self._selection, self._has_mpi = context.selection, context.bootstrap.comm is not None
+        self._choices: dict[Hashable, str] = {}
+        self._basis: tuple[object, object] = (None, None)
+        self._held: dict[Hashable, tuple[bytes, Any]] = {}
+        weakref.finalize(self, _leave_behind, self._held).atexit = False
+
+    def survey(self, home: Gpu) -> None:
+        """Collective, with `home` current."""
+        link = self.link
+        cards = link.share((_identity(home), driver.text("cuDeviceGetUuid_v2", 16, home.device)))
+        self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
+        self.launchers = sorted({uuid: rank for rank, uuid in reversed(list(enumerate(uuids)))}.values())
+        sharing = None
+        if len(self.launchers) < self.size:
+            sharing = f"it needs a GPU for each rank, and these {self.size} have {len(self.launchers)}"
+        no_ipc = link.objection(kernels.missing(home)) or self._probe(home) if link.one_node else None
+        no_mpi = link.objection(aware.missing()) if self._has_mpi else "no MPI launcher started the job"
+        self._rule_out(
+            {
+                "mpi": no_mpi,
+                "nccl": sharing or link.objection(nccl_missing()),
+                "direct": no_ipc or self._beyond(kernels.DIRECT_RANKS),
+                **dict.fromkeys(_FLAGGED, sharing or no_ipc or self._beyond(kernels.FLAGGED_RANKS)),
+            }
+        )
+        # On a shared GPU, a library's ranks take turns on it, where `direct` launches once.
+        slow = sharing and link.one_node and ("direct", "cuda") not in self._selection.unavailable
+        self._selection.slow = {("mpi", "cuda")} if slow else set()
+
+    def _beyond(self, most: int) -> str | None:
+        return f"it takes up to {most} ranks" if self.size > most else None
+
+    def _probe(self, home: Gpu) -> str | None:
+        """Whether the ranks that launch can map the memory of all others."""
+        exports, imports = ipc.caches(home)
+        lent, reason = None, None
+        try:
+            address = _beacon(home)
+            lent = exports.lend([(address, driver.pointer(address))])
+        except CudaError as error:
+            reason = str(error)
+        for rank, theirs in enumerate(self.link.share(lent)):
+            try:
+                if theirs is None:
+                    reason = reason or f"rank {rank} can't export memory"
+                elif rank != self.rank and self.rank in self.launchers:
+                    with imports.lock:
+                        imports.address(self.members[rank], theirs[0], *theirs[1][0])
+            except CudaError as error:
+                reason = reason or f"the memory of rank {rank} can't be mapped: {error}"
+        return self.link.objection(reason and f"CUDA IPC doesn't work: {reason}")
+
+    def _rule_out(self, reasons: dict[str, str | None]) -> None:
+        for name, reason in reasons.items():
+            self._selection.unavailable.pop((name, "cuda"), None)
+            if reason:
+                self._selection.unavailable[name, "cuda"] = reason
+        self._choices.clear()
+
+    def rule_out(self, name: str, reason: str) -> None:
+        self._rule_out({name: reason})
+
+    def choose(self, question: Question, algorithm: str | None) -> str:
+        selection, key = self._selection, (question, algorithm)
+        given, selector = self._basis
+        if given is not selection.given or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
+            self._basis, self._choices = (selection.given, selection.selector), {}
+        if (name := self._choices.get(key)) is None:
+            name = self._choices[key] = selection.decide(question, algorithm).spec.name
+        return name
+
+    def holds(self, name: str) -> bool:
+        return (name, self.members) in self._held
+
+    def resource(self, name: str, make: Callable[["Team"], T]) -> T:
+        """Collective the first time. What a freed communicator of the same ranks has left is used again.
+
+        Nothing is ever destroyed, as that would need all ranks, and they free a communicator at different times.
+        """
+        key = (name, self.members)
+        if key not in self._held:
+            spare = _spare.pop(key, {})
+            serials, offers = zip(*self.link.share((os.urandom(8), set(spare))), strict=True)
+            serial = min(set.intersection(*offers), default=serials[0])
+            found = spare.pop(serial, None)
+            _spare.setdefault(key, {}).update(spare)
+            self._held[key] = serial, found or make(self)
+        resource: T = self._held[key][1]
+        return resource
+
+    def give_up(self) -> None:
+        """The ranks may be out of step, so no other communicator inherits the resources."""
+        self._held.clear()
+        self.link.give_up()
+
+
+def _leave_behind(held: dict[Hashable, tuple[bytes, Any]]) -> None:
+    for key, (serial, resource) in held.items():
+        _spare.setdefault(key, {})[serial] = resource
+
+
+@functools.cache
+def _identity(_gpu: Gpu) -> bytes:
+    return os.urandom(16)
+
+
+@functools.cache
+def _beacon(_gpu: Gpu) -> int:
+    return driver.fetch("cuMemAlloc_v2", 2 << 20)
+
+
+def nccl_missing() -> str | None:
+    try:
+        from cupy.cuda import nccl
+    except ImportError:
+        return "it needs CuPy: pip install 'acollpy[cuda]'"
+    return None if nccl.available else "CuPy finds no NCCL library: pip install nvidia-nccl-cu12, or -cu13 for CUDA 13"
+
+
+def team_of(context: Context) -> Team:
+    return _teams.get(context) or _teams.setdefault(context, Team(context))
+
+
+def look_ahead(context: Context) -> None:
+    """Let the selection know what could run on the current GPU, if no call has shown yet which GPU is meant."""
+    team = team_of(context)
+    if team.members or context.size == 1:
+        return
+    if reason := driver.missing():
+        for name in ("mpi", "nccl", *_BY_IPC):
+            team.rule_out(name, reason)
+        return
+    with (home := gpu.current()):
+        team.survey(home)
