@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Flat:
     def __init__(self, call: Arguments, size: int, prepared: tuple[Any, ...]) -> None:
         self._collective, self._size = call.collective, size
         self._holder, self._input, self._output, self.nbytes, self.element, self.op = prepared
+        self.copy_back: Callable[[], object] | None = None  # For a stand-in of a device buffer.
 
     @property
     def input(self) -> NDArray[np.uint8]:
@@ -44,6 +46,8 @@ class Flat:
 
     def finish(self) -> None:
         _flat.finish(self._holder)
+        if self.copy_back:
+            self.copy_back()
 
 
 def flatten(call: Arguments, rank: int, size: int) -> Flat | None:

@@ -65,11 +65,8 @@ class Shadowing:
         self._meet(state)
         if self._active == context.size:
             calls.replay(context.binding, call)
-        elif flat:
-            self._lead(flat, call.algorithm)
         else:
-            with on_host(call, context.rank, context.size) as staged:
-                self._lead(staged, call.algorithm)
+            self._lead(flat or on_host(call, context.rank, context.size), call.algorithm)
 
     def finish(self) -> None:
         """Shadow the others until all have left the block."""
