@@ -77,7 +77,7 @@ def present(records: dict[Run, Record], counts: list[int], folder: Path) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to every run, as in train.py.")
-    parser.add_argument("--seeds", type=int, default=3, help="runs for each point")
+    parser.add_argument("--seeds", type=int, default=2, help="runs for each point")
     parser.add_argument("--output", type=Path, default=Path("results/elastic"), help="folder for the plots")
     parser.add_argument("--resume", action="store_true", help="keep the runs that the folder already has")
     options, extra = parser.parse_known_args()
