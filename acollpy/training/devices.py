@@ -1,63 +1,50 @@
-"""Device buffers: their order on streams when another thread makes the call, and host copies of them."""
-
-import importlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+"""Device buffers in calls that Python makes on the host, or chooses an algorithm for."""
 
 import numpy as np
 from mpi4py import MPI
 
 from acollpy import elements
-from acollpy.arguments import Arguments, Buffer, Op
+from acollpy.arguments import Arguments, Buffer
+from acollpy.cuda.mirror import Mirror
+from acollpy.cuda.views import memory_of, view_of
+from acollpy.selection import Question
 from acollpy.training.flat import Flat, flatten
 
 
-class Order:
-    """Made when the call is posted. The call runs after the work that the buffers' current streams have by then."""
-
-    def __init__(self, *buffers: Buffer) -> None:
-        from acollpy.cuda.streams import Mark
-
-        self._posted = Mark(*buffers)
-
-    def aside(self) -> AbstractContextManager[None]:
-        return self._posted.aside()
-
-
-def kind_of(array: Any, op: Op) -> tuple[int, int]:
-    """The engine's numbers for a device array's elements and for a predefined op."""
-    name = str(getattr(array, "dtype", "")).removeprefix("torch.")
-    ops = (name for name in elements.OPERATIONS if op is not None and op == getattr(MPI, name, elements.AVG))
-    element = elements.ELEMENTS.index(name) if name in elements.ELEMENTS else elements.OTHER_ELEMENT
-    return element, elements.OPERATIONS.index(next(ops, "SUM"))
+def question_for(call: Arguments, size: int) -> Question:
+    """What ranks with host buffers ask about this call, taking rbuf for a whole array."""
+    array = view_of(call.rbuf) or np.asarray(memory_of(call.rbuf))
+    element = elements.element_of(array.dtype) if isinstance(array, np.ndarray) else array.element
+    nbytes = array.nbytes // size if call.collective in ("alltoall", "allgather") else array.nbytes
+    nbytes *= size if call.collective == "reduce_scatter_block" and not _is_in_place(call) else 1
+    ops = [getattr(MPI, name, elements.AVG) for name in elements.OPERATIONS[: elements.OTHER_OPERATION]]
+    op = next((k for k, known in enumerate(ops) if known == (call.op or MPI.SUM)), elements.OTHER_OPERATION)
+    return Question(call.collective, nbytes, element, op, call.root)
 
 
-def _mirror(buffer: Buffer) -> tuple[Buffer, Callable[[], object] | None]:
-    """The buffer with its array on the host, and what copies that back."""
-    if isinstance(buffer, list | tuple) and buffer:
-        memory, copy_back = _mirror(buffer[0])
-        return [memory, *buffer[1:]], copy_back
-    if getattr(buffer, "is_cuda", False):
-        tensor = buffer.detach().cpu()
-        return tensor, lambda: buffer.detach().copy_(tensor)
-    has_interface = hasattr(buffer, "__cuda_array_interface__")
-    if not has_interface and not (hasattr(buffer, "__dlpack_device__") and buffer.__dlpack_device__()[0] in (2, 13)):
+def _is_in_place(call: Arguments) -> bool:
+    return call.sbuf is None or call.sbuf is MPI.IN_PLACE or call.sbuf is call.rbuf
+
+
+def _mirrored(buffer: Buffer, name: str, strict: bool) -> tuple[Buffer, Mirror | None]:
+    if (view := view_of(buffer, name)) is None:
         return buffer, None
-    cupy = importlib.import_module("cupy")
-    array = cupy.asarray(buffer) if has_interface else cupy.from_dlpack(buffer)
-    host: Any = np.asarray(array.get(order="A"))
-    return host, lambda: cupy.copyto(array, cupy.asarray(host))
+    low, high = view.span()
+    mirror = Mirror(view, np.empty(high - low, np.uint8))
+    mirror.download()
+    array = mirror.array(memory_order=strict)
+    return [array, *buffer[1:]] if isinstance(buffer, list | tuple) else array, mirror
 
 
 def on_host(call: Arguments, rank: int, size: int) -> Flat:
     """Like `flatten`, with host copies of device buffers."""
     if flat := flatten(call, rank, size):
         return flat
-    rbuf, copy_back = _mirror(call.rbuf)
-    sbuf = rbuf if call.sbuf is call.rbuf else _mirror(call.sbuf)[0]
+    rbuf, mirror = _mirrored(call.rbuf, "rbuf", call.strict)
+    sbuf = None if _is_in_place(call) else _mirrored(call.sbuf, "sbuf", call.strict)[0]
     flat = flatten(call._replace(sbuf=sbuf, rbuf=rbuf), rank, size)
     if flat is None or flat.by_library:
-        raise TypeError(f"this {call.collective} takes CUDA buffers only as arrays, and only with a predefined op")
-    flat.copy_back = copy_back
+        raise TypeError(f"here {call.collective} takes GPU buffers only with a predefined op; copy them to the host")
+    if mirror and (call.collective != "bcast" or rank != call.root):
+        flat.copy_back = mirror.upload
     return flat

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from acollpy import _engine, elements
 from acollpy.arguments import Arguments
 from acollpy.engine import ffi
+from acollpy.selection import Question
 
 _loader = importlib.machinery.ExtensionFileLoader("acollpy.training._flat", _engine.__file__)
 _spec = importlib.util.spec_from_loader(_loader.name, _loader)
@@ -43,6 +44,9 @@ class Flat:
     @property
     def by_library(self) -> bool:
         return bool(self.op == elements.OTHER_OPERATION)
+
+    def question(self, root: int) -> Question:
+        return Question(self._collective, self.nbytes, self.element, self.op, root)
 
     def finish(self) -> None:
         _flat.finish(self._holder)

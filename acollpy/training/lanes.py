@@ -12,15 +12,16 @@ from collections.abc import Callable
 
 from mpi4py import MPI
 
-from acollpy import catalog, settings
+from acollpy import catalog, elements, settings
 from acollpy.arguments import Arguments
 from acollpy.bootstrap import MpiBootstrap
 from acollpy.context import Context, in_flight
+from acollpy.cuda.streams import Mark
 from acollpy.engine import calls
-from acollpy.selection import Question
+from acollpy.selection import Question, Selection
 from acollpy.training import devices, latecomer, library, shadowing
 from acollpy.training.flat import Flat, flatten
-from acollpy.training.posted import Posted, memory_of
+from acollpy.training.posted import Posted
 from acollpy.training.requests import LibraryRequest, Request, ThreadRequest
 from acollpy.training.worker import Worker
 
@@ -77,16 +78,20 @@ class Lane:
         if not self._threaded and not block:
             return self._by_library(posted, "MPI was initialised below THREAD_MULTIPLE")
         flat = flatten(call, self._rank, self._size)
+        if call.algorithm is not None:
+            catalog.parse(call.collective, call.algorithm, None)
         if block and self._threaded:
             return self._by_worker(posted, block.run, flat)
         if block:  # What becomes of the call depends on who is left, and there is no thread to wait for that.
             block.run(call)
             posted.end()
             return _complete(call)
-        if flat and flat.by_library:
+        question = flat.question(call.root) if flat else devices.question_for(call, self._size)
+        if question.op == elements.OTHER_OPERATION:
             return self._by_library(posted, "only the MPI library can apply this op to this datatype")
         if self._context:
-            if self._algorithm(self._context, call, flat) == "mpi" and not self._context.status.network:
+            status, selection = self._context.status, self._context.selection
+            if not status.network and _runs_in_library(selection, question, call.algorithm):
                 return self._by_library(posted, "it is the MPI library's")
             return self._by_worker(posted, functools.partial(self._make, self._context), flat)
         if _forced(call) == "mpi" or not (self._latecomer or latecomer.is_possible(self._comm)):
@@ -94,23 +99,12 @@ class Lane:
         late = self._latecomer = self._latecomer or latecomer.Latecomer(self._comm)
         return self._by_worker(posted, lambda call: self._make(late.context(), call), flat)
 
-    def _algorithm(self, context: Context, call: Arguments, flat: Flat | None) -> str:
-        if flat:
-            question = Question(call.collective, flat.nbytes, flat.element, flat.op, call.root)
-        elif call.algorithm:
-            return catalog.parse(call.collective, call.algorithm, None).name
-        else:  # Ranks with host buffers must get the same answer.
-            array = memory_of(call.rbuf)
-            nbytes = getattr(array, "nbytes", 0) // (self._size if call.collective in ("alltoall", "allgather") else 1)
-            question = Question(call.collective, nbytes, *devices.kind_of(array, call.op), call.root)
-        return context.selection.decide(question, call.algorithm).spec.name
-
     def _by_worker(self, posted: Posted, make: _Make, flat: Flat | None) -> Request:
-        order = None if flat else devices.Order(posted.call.sbuf, posted.call.rbuf)
+        mark = None if flat else Mark(posted.call.sbuf, posted.call.rbuf)
 
         def job() -> None:
             try:
-                with order.aside() if order else contextlib.nullcontext():
+                with mark.aside() if mark else contextlib.nullcontext():
                     make(posted.call)
             finally:
                 posted.end()
@@ -129,12 +123,14 @@ class Lane:
         return request
 
     def _make(self, context: Context, call: Arguments) -> None:
-        self._running, status = context, context.status
-        shared, status.comm = status.comm, status.network or status.comm
+        self._running, status, bootstrap = context, context.status, context.bootstrap
+        shared = status.comm, bootstrap.comm
+        if status.network:
+            status.comm, bootstrap.comm = status.network, MPI.Intracomm(MPI.Comm.fromhandle(status.network))
         try:
             calls.replay(context.binding, call)
         finally:
-            self._running, status.comm = None, shared
+            self._running, (status.comm, bootstrap.comm) = None, shared
 
     def _absent(self) -> list[int]:
         running = self._running
@@ -164,6 +160,12 @@ class Lane:
         self._worker.close()
         if self._latecomer:
             self._latecomer.close()
+
+
+def _runs_in_library(selection: Selection, question: Question, algorithm: str | None) -> bool:
+    if algorithm is not None:  # It may be one for device buffers.
+        return catalog.parse(question.collective, algorithm, None).name == "mpi"
+    return selection.decide(question).spec.name == "mpi"
 
 
 def _forced(call: Arguments) -> str | None:

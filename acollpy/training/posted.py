@@ -2,12 +2,12 @@
 
 import functools
 import sys
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
 from acollpy.arguments import Arguments, Buffer
+from acollpy.cuda.views import memory_of, view_of
 
 _Span = tuple[int, int]
 
@@ -47,10 +47,6 @@ class Posted:
         return _span(self.call.sbuf), _span(self.call.rbuf)
 
 
-def memory_of(buffer: Buffer) -> Any:
-    return buffer[0] if isinstance(buffer, list | tuple) and buffer else buffer
-
-
 def _overlap(a: _Span, b: _Span) -> bool:
     return max(a[0], b[0]) < min(a[1], b[1])
 
@@ -60,6 +56,8 @@ def _span(buffer: Buffer) -> _Span:
     memory = memory_of(buffer)
     if memory is None or memory is MPI.IN_PLACE:
         return 0, 0
+    if view := view_of(memory):
+        return view.span()
     if (torch := sys.modules.get("torch")) and isinstance(memory, torch.Tensor):
         start, shape, size = memory.data_ptr(), memory.shape, memory.element_size()
         strides = [stride * size for stride in memory.stride()]

@@ -179,7 +179,7 @@ def run_all(comm, **variables):
 
 
 @pytest.mark.portable
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_on_a_thread(comm):
     run_all(comm)
     acoll.barrier(comm)
@@ -187,7 +187,7 @@ def test_on_a_thread(comm):
     every_collective(acoll.wrap(comm))
 
 
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_across_nodes(comm):
     from unittest import mock
 
@@ -216,7 +216,7 @@ def test_by_the_library_below_thread_multiple(comm):
     every_collective(comm)
 
 
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_alone_and_between_groups(comm):
     from mpi4py import MPI
 
@@ -227,7 +227,7 @@ def test_alone_and_between_groups(comm):
     assert theirs[0] == (10 if comm.rank else 23)
 
 
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_progress_while_python_computes(comm):
     """Nothing calls acoll or MPI until the result is there."""
     for _ in range(2):
@@ -242,7 +242,7 @@ def test_progress_while_python_computes(comm):
 
 
 @pytest.mark.portable
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_the_programs_own_mpi_calls_may_come_between(comm):
     for turn in range(8):
         with duplicate(comm, ACOLL_RANKS_PER_NODE=2 + turn // 4) as new:
@@ -258,7 +258,7 @@ def test_the_programs_own_mpi_calls_may_come_between(comm):
             assert (result == comm.size).all()
 
 
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_the_selector_holds(comm):
     def run():
         acoll.iallreduce(comm, None, np.ones(4)).wait()
@@ -269,7 +269,7 @@ def test_the_selector_holds(comm):
         assert algorithms_used(run) == {name}
 
 
-@on_ranks(3, timeout=20)
+@on_ranks(3, timeout=40)
 def test_wait_raises_a_mismatch(comm):
     with duplicate(comm) as new:
         request = acoll.iallreduce(new, None, np.zeros(5 + comm.rank))

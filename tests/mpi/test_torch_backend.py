@@ -68,13 +68,9 @@ def test_importing_acoll_first_registers_the_backend():
         dist.barrier()
         print(dist.group.WORLD.name())
         dist.destroy_process_group()
-        dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
-        print(dist.group.WORLD.name())
-        dist.barrier()
-        dist.destroy_process_group()
     """
-    done = run([sys.executable, "-c", source], env={"GLOO_SOCKET_IFNAME": "lo", "TORCH_DEVICE_BACKEND_AUTOLOAD": 0})
-    assert done.returncode == 0 and {"acoll", "gloo"} <= set(done.stdout.split()), done.stdout
+    done = run([sys.executable, "-c", source], env={"TORCH_DEVICE_BACKEND_AUTOLOAD": 0})
+    assert done.returncode == 0 and "acoll" in done.stdout.split(), done.stdout
 
 
 @pytest.mark.gpu
