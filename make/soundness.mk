@@ -29,7 +29,7 @@ SEED ?= 0
 
 stress: install
 	for job in $(STRESS); do \
-	  PYTHONPATH=tests $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
+	  PYTHONPATH=.:tests $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
 	done
 
 check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads
@@ -68,6 +68,6 @@ check-arm64: install $(VENV)/portable.done
 	$(call need,aarch64-linux-gnu-gcc,gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 	$(call need,qemu-aarch64,qemu-user)
 	$(MAKE) $(addprefix $(NATIVE)/arm64/,bounds kernels threads)
-	PYTHONPATH=tests python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
+	PYTHONPATH=.:tests python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
 	qemu-aarch64 $(NATIVE)/arm64/bounds
 	qemu-aarch64 $(NATIVE)/arm64/threads 500
