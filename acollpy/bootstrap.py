@@ -128,7 +128,7 @@ class MpiBootstrap:
     def _wait_long(self, request: MPI.Request, started: float) -> None:
         world_ranks = _translate(self._comm, range(self.size), MPI.COMM_WORLD)
         where = f"{'a call' if self.settled else 'the first call'} on {self.name}"
-        looked, warned = started, False
+        looked, warned, doubted = started, False, False
         with presence.marked(_waiting(world_ranks)[self.rank]):
             while not request.Test():
                 time.sleep(0.0002)
@@ -137,8 +137,10 @@ class MpiBootstrap:
                 if now - looked < _LOOK_EVERY and not overdue:
                     continue
                 looked = now
-                if loss := self._loss(world_ranks):
+                # A rank may do its part and leave just before a look, so only the second in a row counts.
+                if (loss := self._loss(world_ranks)) and (doubted or overdue):
                     raise PeerLostError(f"{where}: {loss}.")
+                doubted = bool(loss)
                 if self.timeout and overdue:
                     raise CollectiveTimeout(f"{where}: {failures.timed_out(self._absent(world_ranks), self.timeout)}.")
                 if not self.timeout and not warned and now - started >= failures.WARN_AFTER:
@@ -147,7 +149,7 @@ class MpiBootstrap:
                     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _loss(self, world_ranks: list[int]) -> str | None:
-        """Another exchange always follows the first, so nobody may leave during it. Later, one must give up first."""
+        """Until the first exchange is over, a rank that has left is lost. Later, one must give up first."""
         if self._tickets:
             quitters = (rank for rank, ticket in enumerate(self._tickets) if presence.is_marked(ticket.hex()))
             return next(map(failures.gave_up, quitters), None)

@@ -28,6 +28,7 @@ class Card(NamedTuple):
     pid_namespace: int | None
     affinity: int
     cache_group: int | None
+    spare: int  # The key of the segment that it has kept, or 0.
     policy: bytes | ValueError  # Rank 0's, or any rank's complaint.
 
 
@@ -43,8 +44,18 @@ class Refusal(Exception):
 
 def connect(bootstrap: Bootstrap, context: Any) -> Connection:
     """Fill in a new `struct context`."""
+    spare = lib.spare_take() if bootstrap.comm is not None and bootstrap.size > 1 else None
+    try:
+        return _connect(bootstrap, context, spare)
+    finally:
+        if spare:
+            lib.context_destroy(spare)
+
+
+def _connect(bootstrap: Bootstrap, context: Any, spare: Any) -> Connection:
+    key = lib.spare_key(spare, bootstrap.rank, bootstrap.size) if spare else 0
     # A plain tuple pickles shorter.
-    cards = list(map(Card._make, bootstrap.allgather(tuple(_card(bootstrap)))))
+    cards = list(map(Card._make, bootstrap.allgather(tuple(_card(bootstrap, key)))))
     for card in cards:
         if isinstance(card.policy, ValueError):
             raise Refusal(card.policy)
@@ -56,6 +67,12 @@ def connect(bootstrap: Bootstrap, context: Any) -> Connection:
     if bootstrap.size == 1:
         return Connection(Topology((0,)), agreed, ())
     status.crowded = machine.is_crowded([card.affinity for card in cards if card.host == machine.host()])
+    usual = bootstrap.comm is not None and not chosen.ranks_per_node and chosen.single_copy == settings.MECHANISMS
+    if usual and key and all(card.spare == key for card in cards):
+        lib.spare_inherit(context, spare)
+        status.comm, status.bequeaths = handle_of(bootstrap.comm), True
+        working = (name for name in settings.MECHANISMS if status.mechanisms >> counters.TRANSPORTS.index(name) & 1)
+        return Connection(Topology((0,) * bootstrap.size), agreed, tuple(working))
     limit = min(NODE_RANKS, (bootstrap.comm is not None and chosen.ranks_per_node) or NODE_RANKS)
     topology = _cut(bootstrap.nodes([card.place for card in cards]), limit)
     if "xpmem" in chosen.single_copy:
@@ -68,10 +85,11 @@ def connect(bootstrap: Bootstrap, context: Any) -> Connection:
     status.mechanisms = sum(1 << counters.TRANSPORTS.index(name) for name in single_copy)
     _form_groups(context, [card.cache_group for card in mates])
     _lend_communicators(bootstrap, status, topology)
+    status.bequeaths = usual and len(topology.nodes) == 1
     return Connection(topology, agreed, single_copy)
 
 
-def _card(bootstrap: Bootstrap) -> Card:
+def _card(bootstrap: Bootstrap, spare: int) -> Card:
     found: bytes | ValueError
     try:
         chosen = settings.read()
@@ -81,7 +99,7 @@ def _card(bootstrap: Bootstrap) -> Card:
         found = error
     cpus = machine.affinity()
     group = machine.cache_group(cpus) if bootstrap.size >= GROUPS_FROM else None
-    return Card(bootstrap.place(), machine.host(), machine.pid_namespace(), cpus, group, found)
+    return Card(bootstrap.place(), machine.host(), machine.pid_namespace(), cpus, group, spare, found)
 
 
 def _cut(labels: Sequence[Hashable], limit: int) -> Topology:

@@ -85,7 +85,7 @@ def watch_finalize() -> None:
     """Say goodbye also when the program calls MPI.Finalize itself. Does nothing unless MPI is running."""
     if not _keys and (mpi := _running_mpi()):
         pid, name = os.getpid(), f"{mpi.COMM_WORLD.Get_rank()}-left"
-        _keys.append(mpi.Comm.Create_keyval(delete_fn=lambda *_: os.getpid() == pid and mark_for_good(name)))
+        _keys.append(mpi.Comm.Create_keyval(delete_fn=lambda *_: mark_for_good(name) if os.getpid() == pid else None))
         mpi.COMM_SELF.Set_attr(_keys[0], None)
 
 

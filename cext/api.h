@@ -114,6 +114,7 @@ struct choice {
 struct status {
     double timeout, warn_after; /* seconds; 0 is never */
     bool crowded, check, reproducible;
+    bool bequeaths;      /* its segment may serve a later communicator: see spare.h */
     unsigned mechanisms; /* a bit for each one-copy transport that works */
     uintptr_t comm;      /* for the library's collectives */
     uintptr_t network;   /* the context's own copy, for messages between nodes */
@@ -135,6 +136,9 @@ void context_watch_processes(struct context *context);
 int context_absent(struct context *context, int *ranks);
 void context_leave(struct context *context);
 void context_destroy(struct context *context);
+struct context *spare_take(void);
+uint64_t spare_key(struct context *spare, int rank, int size);
+void spare_inherit(struct context *heir, struct context *spare);
 bool remote_probe(struct context *context, int transport);
 bool program_valid(const struct program *program, int collective, int rank, int size);
 

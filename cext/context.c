@@ -123,7 +123,7 @@ int context_absent(struct context *context, int *ranks) {
 
 void context_leave(struct context *context) {
     if (context->mine && context->mine->pid == getpid()) /* a forked child doesn't speak for its parent */
-        atomic_store_explicit(&context->mine->left, 1, memory_order_release);
+        atomic_store_explicit(&context->mine->left, context->generation + 1, memory_order_release);
 }
 
 static void free_scratch(struct scratch *scratch) {

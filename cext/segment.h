@@ -40,7 +40,8 @@ struct area {
     uint64_t address;       /* where the owner sees this area */
     uint64_t token, probed; /* a probe reads the first and writes the second */
 
-    _Alignas(LINE) _Atomic int left, failed;
+    _Alignas(LINE) _Atomic uint64_t left; /* how many of the segment's communicators the owner has left */
+    _Atomic int failed;
     _Atomic uint64_t wavering; /* a step in which the owner has waited long enough to give up: see step_commit */
     struct failure failure;
 

@@ -83,7 +83,7 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
     for (int k = 0; k < context->member_count; k++) {
         const struct area *area = &context->areas[k];
         int rank = context->members[k].rank;
-        bool left = atomic_load_explicit(&area->left, memory_order_acquire);
+        bool left = atomic_load_explicit(&area->left, memory_order_acquire) > context->generation;
         bool absent = k != context->me && !area_posted(area, context->first_step);
         if (left && absent)
             return context_fail(context, FAULT_LEFT, rank, 0);

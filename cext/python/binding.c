@@ -1,5 +1,6 @@
 #include "binding.h"
 
+#include "../spare.h"
 #include "../step.h"
 #include "../wait.h"
 
@@ -14,6 +15,7 @@ static int attribute_key;
 static bool has_key;
 
 static void release(struct context *context) {
+    spare_keep(context);
     context_close(context);
     if (context->status.network)
         mpi.Comm_free(&context->status.network);

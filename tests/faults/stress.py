@@ -32,7 +32,7 @@ class Group:
         inside = world.rank in ranks
         self.comm = world.Split(0 if inside else MPI.UNDEFINED, ranks.index(world.rank) if inside else 0)
         os.environ.update({f"ACOLL_{name}": value for name, value in settings.items()})
-        connect.FIRST_STEP = first_step
+        connect.FIRST_STEP = first_step  # Unless it goes on with the segment of the one just freed.
         names = {name: acoll.algorithms(name, self.comm) for name in COLLECTIVES} if inside else None
         self.algorithms = world.bcast(names, ranks[0])
         for name in settings:

@@ -30,9 +30,9 @@ def run(ranks, function, prefix=(), env=None):
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def transports(comm, shared=False):
+def transports(comm, shared=False, **settings):
     """Those that short and long calls take on a new communicator."""
-    with duplicate(comm) as new:
+    with duplicate(comm, **settings) as new:
         cases = [(name, count) for name in ("allreduce", "alltoall") for count in (4, LONG // 4)]
         used = {check(new, name, count, shared=shared)[1] for name, count in cases}
     assert all(theirs == used for theirs in comm.allgather(used))
@@ -73,7 +73,7 @@ def shm_fills_up(comm):
     forbid("memfd_create")
     for room, wanted in [(0, True), (600_000, True), (8 << 20, False)]:  # For none of the ranks, for one, and for all.
         fill_shm(comm, room)
-        assert (transports(comm) == {"mpi"}) == wanted
+        assert (transports(comm, ACOLL_SINGLE_COPY="cma") == {"mpi"}) == wanted  # A setting, so a new segment.
         assert not list(Path("/dev/shm").glob("acoll*"))
 
 

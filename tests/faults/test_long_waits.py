@@ -217,14 +217,20 @@ def first_call_times_out(comm, other):
     idle_until_all_arrive(other)
 
 
-def first_call_is_interrupted(comm, other):
+def first_call_on_a_kept_segment_is_interrupted(comm, other):
+    with connected(comm):
+        pass
+    first_call_is_interrupted(comm, other, "rank 0")
+
+
+def first_call_is_interrupted(comm, other, words="gave up"):
     if comm.rank == 0:
         with ctrl_c(0.7 * PATIENCE), raises(KeyboardInterrupt):
             acoll.barrier(comm)
         assert_broken(comm, acoll.Error)
     idle_until_all_arrive(other)
     if comm.rank:
-        with raises(acoll.PeerLostError, "gave up", within=PROMISED):
+        with raises(acoll.PeerLostError, words, within=PROMISED):
             acoll.barrier(comm)
     idle_until_all_arrive(other)
     acoll.barrier(other)
@@ -254,6 +260,10 @@ def test_a_timeout_in_the_first_call(ranks):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ctrl_c_in_the_first_call(ranks):
     job(ranks, first_call_is_interrupted)
+
+
+def test_ctrl_c_in_a_first_call_that_reuses_a_segment():
+    job(2, first_call_on_a_kept_segment_is_interrupted)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
