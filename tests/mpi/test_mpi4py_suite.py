@@ -52,7 +52,7 @@ def suite(tmp_path_factory):
 
 
 def run_suite(suite, ranks, pattern, forced=()):
-    env = {"ACOLL_ALGORITHM": ";".join(forced), "ACOLL_TIMEOUT": 60}
+    env = {"ACOLL_ALGORITHM": ";".join(forced), "ACOLL_TIMEOUT": 60, "OMPI_MCA_mpi_yield_when_idle": 1}
     output = mpiexec(ranks, "-m", "acoll", "run", "-c", DRIVER, pattern, cwd=suite, env=env, timeout=400).stdout
     assert min(map(int, re.findall(r"Ran (\d+) tests", output))) >= 2, output
     for expected in forced or ["allreduce=", "alltoallw="]:
