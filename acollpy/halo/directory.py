@@ -29,7 +29,7 @@ class IdError(Error, ValueError):
 class Side(NamedTuple):
     """Rows of x in the order of the ranks that share them, and how many each rank does."""
 
-    index: Integers
+    rows: Integers
     counts: Integers
 
 
@@ -51,21 +51,21 @@ def find_pattern(comm: "MPI.Comm", owned_ids: object, halo_ids: object) -> Patte
     owned, halo = owned.astype(np.int64), halo.astype(np.int64)
 
     registering = _group(_home(owned, comm.size), comm.size)
-    registered, counts = _send(comm, np.column_stack([owned[registering.index], registering.index]), registering.counts)
+    registered, counts = _send(comm, np.column_stack([owned[registering.rows], registering.rows]), registering.counts)
     order = np.argsort(registered[:, 0], kind="stable")
     ids, owners, places = registered[order, 0], _senders(counts)[order], registered[order, 1]
     _raise_on_all(comm, _owned_twice(ids, owners, show))
 
     asking = _group(_home(halo, comm.size), comm.size)
-    asked, counts = _send(comm, halo[asking.index], asking.counts)
+    asked, counts = _send(comm, halo[asking.rows], asking.counts)
     found = np.searchsorted(ids, asked)
     _raise_on_all(comm, _owned_by_nobody(ids, asked, found, counts, show))
     answers = np.empty((len(halo), 2), np.int64)
-    answers[asking.index] = _send(comm, np.column_stack([owners[found], places[found]]), counts)[0]
+    answers[asking.rows] = _send(comm, np.column_stack([owners[found], places[found]]), counts)[0]
 
     wanted = _group(answers[:, 0], comm.size)
-    served = Side(*_send(comm, answers[wanted.index, 1], wanted.counts))
-    return Pattern(len(owned), served, Side(wanted.index + len(owned), wanted.counts))
+    served = Side(*_send(comm, answers[wanted.rows, 1], wanted.counts))
+    return Pattern(len(owned), served, Side(wanted.rows + len(owned), wanted.counts))
 
 
 def _read_ids(given: Any, name: str, comm: "MPI.Comm") -> NDArray[Any]:

@@ -76,7 +76,7 @@ class Halo:
         if comm.Is_inter():
             raise ValueError("comm is an intercommunicator; a Halo needs one group of ranks, as from comm.Merge()")
         pattern = find_pattern(comm, owned_ids, halo_ids)
-        self._comm, self._owned, self._length = comm, pattern.owned, pattern.owned + len(pattern.halo.index)
+        self._comm, self._owned, self._length = comm, pattern.owned, pattern.owned + len(pattern.halo.rows)
         self._served, self._halo = _Blocks(pattern.served), _Blocks(pattern.halo)
         self._busy = threading.Lock()
         self._alltoallv, self._takes_device_buffers = calls.alltoallv, engine.AVAILABLE
@@ -161,10 +161,10 @@ class Halo:
     ) -> None:
         row_bytes = _row_bytes(array)
         sending, receiving = source.cut(row_bytes).packed, target.cut(row_bytes).packed
-        outgoing, incoming = (
-            side.buffer if device is None else xp.empty(len(side.index) * row_bytes, np.uint8)
-            for side in (source, target)
-        )
+        outgoing: Any = source.buffer
+        incoming: Any = target.buffer
+        if device is not None:
+            outgoing, incoming = (xp.empty(len(side.index) * row_bytes, np.uint8) for side in (source, target))
         source.indexer(xp, device).gather(array, outgoing)
         if device is None or self._takes_device_buffers:
             self._alltoallv(self._comm, [outgoing, *sending], [incoming, *receiving])

@@ -4,7 +4,7 @@
 #include "../reduce.h"
 #include "view.h"
 
-enum { KEEP_GIL_BELOW = 64 << 10 };
+enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24 };
 
 enum verb { GATHER, SCATTER, ADD };
 
@@ -29,18 +29,31 @@ INLINE void copy_row(char *to, const char *from, size_t bytes, size_t move) {
         memcpy(to + bytes - move, from + bytes - move, move);
 }
 
+/* The hardware can't guess an index. Short rows need no help, as many of their loads are in flight anyway. */
+INLINE void fetch_ahead(struct rows rows, size_t k) {
+    if (k + ROWS_AHEAD >= rows.count)
+        return;
+    uintptr_t row = (uintptr_t)rows.start + (uintptr_t)rows.index[k + ROWS_AHEAD] * (uintptr_t)rows.stride;
+    for (size_t offset = 0; offset < rows.bytes && offset < 4 * CACHE_LINE; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)(row + offset));
+    __builtin_prefetch((const char *)(row + rows.bytes - 1));
+}
+
 /* Runs `body` with `row` and `packed` for each index, and returns false at one that is beyond the array. */
-#define EACH_ROW(rows, body)                                                                                           \
+#define EACH_ROW(rows, long_rows, body)                                                                                \
     for (size_t k = 0; k < rows.count; k++) {                                                                          \
         if ((size_t)rows.index[k] >= rows.length)                                                                      \
             return false;                                                                                              \
         char *row = rows.start + rows.index[k] * rows.stride, *packed = rows.packed + k * rows.bytes;                  \
+        if (long_rows)                                                                                                 \
+            fetch_ahead(rows, k);                                                                                      \
         body;                                                                                                          \
     }                                                                                                                  \
     return true
 
 INLINE bool copy_in_moves(struct rows rows, bool gather, size_t move) {
-    EACH_ROW(rows, copy_row(gather ? packed : row, gather ? row : packed, rows.bytes, move));
+    EACH_ROW(rows, !move || move >= CACHE_LINE,
+             copy_row(gather ? packed : row, gather ? row : packed, rows.bytes, move));
 }
 
 INLINE bool copy_rows(struct rows rows, bool gather) {
@@ -69,9 +82,10 @@ INLINE bool copy_rows(struct rows rows, bool gather) {
         typedef type __attribute__((aligned(1))) item;                                                                 \
         size_t width = rows.bytes / sizeof(item);                                                                      \
         if (width == 1) {                                                                                              \
-            EACH_ROW(rows, *(item *)row += *(item *)packed);                                                           \
+            EACH_ROW(rows, false, *(item *)row += *(item *)packed);                                                    \
         }                                                                                                              \
-        EACH_ROW(rows, _Pragma("omp simd") for (size_t j = 0; j < width; j++)((item *)row)[j] += ((item *)packed)[j]); \
+        EACH_ROW(rows, rows.bytes >= CACHE_LINE,                                                                       \
+                 _Pragma("omp simd") for (size_t j = 0; j < width; j++)((item *)row)[j] += ((item *)packed)[j]);       \
     }
 
 DEFINE_ADD(add_floats, float)
@@ -91,7 +105,7 @@ static bool add_rows(struct rows rows, int element) {
     if (rows.bytes < 512 && (element == TYPE_FLOAT64 || element == TYPE_COMPLEX128))
         return add_doubles(rows);
     size_t width = rows.bytes / element_bytes[element];
-    EACH_ROW(rows, add_row(row, packed, width, element));
+    EACH_ROW(rows, rows.bytes >= CACHE_LINE, add_row(row, packed, width, element));
 }
 
 /* The bytes of a row, or -1 if they aren't adjacent and in order. */

@@ -14,6 +14,9 @@ from scipy import sparse
 Graph = Any  # scipy.sparse.csr_array
 Rows = list[tuple[int, list[float]]]  # A line's number, and the numbers on it.
 
+_NOISE = re.compile(r"""[#%].*|\{'weight':|["'}]""")  # Comments, quotes, and NetworkX's wrapping of a weight.
+_DECIMAL_COMMA = re.compile(r'^[\d"]+[;\t][\d"]+[;\t]\S*\d,\d', re.MULTILINE)
+
 
 def read(path: Path, form: str | None = None) -> Graph:
     """A Gset file or an edge list; `form` is "gset" or "edges", or None to tell by the first line."""
@@ -33,17 +36,19 @@ def _text(path: Path) -> str:
 
 def _numbers(text: str) -> Rows:
     rows: Rows = []
-    numbered = False
+    numbered, decimal_commas = False, bool(_DECIMAL_COMMA.search(text))
     for number, whole in enumerate(text.splitlines(), 1):
-        line = re.sub(r"""[#%].*|\{(?:'weight':)?|["'}]""", "", whole).replace("\N{MINUS SIGN}", "-").strip()
-        if ";" in line or "\t" in line:
-            line = re.sub(r"(?<=\d),(?=\d+[;\s]*$)", ".", line)  # A decimal comma.
-        fields = re.findall(r"[^\s,;|]+", line)
+        line = _NOISE.sub("", whole.replace("{}", "1")).replace("\N{MINUS SIGN}", "-").strip()
+        fields = re.findall(r"[^\s;]+" if decimal_commas else r"[^\s,;|]+", line)
         if not rows and fields and not re.fullmatch(r"[-+\d.eE]*\d\.?", fields[0]):  # A title or column names.
             numbered = line[0] in ",;" and len(fields) > 1  # pandas writes row numbers first, under no name.
+            if len(fields) == 3 and "weight" in (field.lower() for field in fields[:2]):
+                raise ValueError(f"line {number}: the weight must be the last column")
         elif fields:
+            if decimal_commas and "." in line:
+                raise ValueError(f"line {number} has a point, in a file with decimal commas; use only one of them")
             try:
-                values = [float(field) for field in fields[numbered:]]
+                values = [float(field.replace(",", ".")) for field in fields[numbered:]]
             except ValueError:
                 values = []
             vertices = all(value.is_integer() and 0 <= value < 2**53 for value in values[:2])
@@ -92,6 +97,10 @@ def _edge_list(rows: Rows) -> Graph:
 
 def _assemble(vertices: int, ends: NDArray[np.int64], rows: Rows) -> Graph:
     """Many files list each edge in both directions, so a repeat counts once."""
+    bare = [number for number, values in rows if len(values) == 2]
+    # A loop's weight doesn't matter. Matrix Market's line of sizes reads as one.
+    if bare and any(len(values) == 3 and values[0] != values[1] for _, values in rows):
+        raise ValueError(f"line {bare[0]} has no weight, but other edges have")
     weights = np.array([values[2] if len(values) == 3 else 1.0 for _, values in rows])
     pairs, first, which = np.unique(np.sort(ends), axis=0, return_index=True, return_inverse=True)
     earlier = first[which.ravel()]
