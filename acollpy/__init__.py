@@ -9,8 +9,11 @@ from acollpy import presence as _presence
 from acollpy.arrays import empty, shared_arrays, zeros
 from acollpy.choosing import algorithms, explain, load_table, register_algorithm, set_selector
 from acollpy.counters import stats
+from acollpy.dropin import install, wrap
 from acollpy.elements import AVG
 from acollpy.errors import CollectiveTimeout, Error, MismatchError, PeerLostError, TableError
+from acollpy.halo import Halo
+from acollpy.training import iallgather, iallreduce, ialltoall, ibcast, init_torch, ireduce_scatter_block, join
 
 if _TYPE_CHECKING or _loaded.AVAILABLE:
     from acollpy._calls import (
@@ -47,6 +50,7 @@ __all__ = [
     "AVG",
     "CollectiveTimeout",
     "Error",
+    "Halo",
     "MismatchError",
     "PeerLostError",
     "TableError",
@@ -61,6 +65,14 @@ __all__ = [
     "bcast",
     "empty",
     "explain",
+    "iallgather",
+    "iallreduce",
+    "ialltoall",
+    "ibcast",
+    "init_torch",
+    "install",
+    "ireduce_scatter_block",
+    "join",
     "load_table",
     "reduce",
     "reduce_scatter_block",
@@ -68,14 +80,6 @@ __all__ = [
     "set_selector",
     "shared_arrays",
     "stats",
+    "wrap",
     "zeros",
 ]
-
-from acollpy import dropin, halo, training
-from acollpy.dropin import *  # noqa: F403
-from acollpy.halo import *  # noqa: F403
-from acollpy.training import *  # noqa: F403
-
-__all__ += dropin.__all__
-__all__ += halo.__all__
-__all__ += training.__all__

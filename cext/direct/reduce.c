@@ -79,9 +79,12 @@ bool direct_reduce(struct context *context, const struct call *call) {
     if (!prepare(context, call, input_bytes, &work))
         return false;
 
-    /* In place, the output of reduce_scatter_block is the block that rank 0 is reading: the result moves there last. */
+    /* In place, the output of reduce_scatter_block is the block that rank 0 is reading, and libraries leave the other
+     * blocks as they were. So the result waits aside, and moves there last. */
     bool moves = scatters && call->input == call->output && start;
-    char *result = !call->output ? NULL : scatters && !moves ? call->output : call->output + start;
+    char *result = !call->output ? NULL : scatters ? call->output : call->output + start;
+    if (moves && !(result = context_scratch(context, SCRATCH_MESSAGES, call->bytes)))
+        return false;
     for (size_t at = start; at < end; at += work.piece)
         if (!fold_piece(context, call, &work, at, least(end - at, work.piece), result ? result + (at - start) : NULL))
             return false;
