@@ -54,7 +54,7 @@ class Lane:
     def post(self, call: Arguments) -> Request:
         if self._context is None and (context := calls.owner_of(self._comm)):
             self._context = context
-            self._on_free("drain")
+            self._on_free("finish_jobs")
             if self._latecomer:
                 self._latecomer.close()
         while self._undriven and self._undriven[0].advance():
@@ -156,10 +156,13 @@ class Lane:
     def close(self) -> None:
         """The communicator is being freed. As in MPI, its calls still complete."""
         del _lanes[self._comm.handle]
-        self.drain()
-        self._worker.close()
-        if self._latecomer:
-            self._latecomer.close()
+        in_flight.pop(self._comm.handle, None)
+        self.finish_jobs()
+        self._worker.close(self._latecomer.close if self._latecomer else None)
+
+    def finish_jobs(self) -> None:
+        """MPICH frees a communicator only when its last request ends, so this must not test the library's."""
+        self._worker.drain()
 
 
 def _runs_in_library(selection: Selection, question: Question, algorithm: str | None) -> bool:

@@ -54,8 +54,11 @@ class Worker:
         if self._unfinished:
             self.submit(lambda: None).result()
 
-    def close(self) -> None:
+    def close(self, last_job: Callable[[], object] | None = None) -> None:
         """End the thread after the jobs so far."""
+        if last_job:
+            self._unfinished.append(None)
+            self._jobs.put((last_job, Future(), None))
         self._jobs.put(None)
 
     def _serve(self) -> None:

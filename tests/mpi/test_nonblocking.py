@@ -124,7 +124,9 @@ def freeing_completes_the_calls(comm):
         time.sleep(0.02 * comm.rank)
         requests = [acoll.iallreduce(new, None, result), acoll.ibcast(new, np.zeros(1))]
         new.Free()
-        assert all(request.test() for request in requests) and (result == comm.size).all()
+        for request in requests:
+            request.wait()
+        assert (result == comm.size).all()
     while set(threading.enumerate()) - threads:
         time.sleep(0.01)
 
