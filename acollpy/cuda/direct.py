@@ -15,7 +15,6 @@ from acollpy.kinds import REDUCTIONS
 
 # Whether a rank lends scratch memory, the generation of its exports, its pitch, and loans for input and output.
 _NOTE = struct.Struct("?QQ" + 2 * "QQ64s")
-_PARAMETER = struct.Struct(f"Qiii4x{3 * kernels.DIRECT_RANKS}Q")
 _HALF = SCRATCH_BYTES // 2
 # Slices start at multiples of this, which keeps accesses aligned and leaves small calls to one GPU.
 _GRAIN = 4096
@@ -90,6 +89,6 @@ def _take_slice(team: Team, gpu: Gpu, job: Job, headers: bytearray, scratch: int
                 target = imports.address(team.members[rank], generation, *loans[3:]) if loans[3] else 0
             skipped = first if indirect else start + first
             places[3 * rank : 3 * rank + 3] = source + skipped, target + skipped, pitch
-        parameter = _PARAMETER.pack(nbytes, team.size, op, job.root, *places)
+        parameter = kernels.DIRECT.pack(nbytes, team.size, op, job.root, *places)
         driver.launch(function, grid, kernels.THREADS, job.stream, parameter)
         driver.finish(job.stream)

@@ -1,7 +1,6 @@
 """The `packet` and `two_shot` algorithms, whose kernels wait for each other on flags. The hosts don't wait for them."""
 
 import functools
-import struct
 
 from acollpy import failures
 from acollpy.cuda import driver, kernels
@@ -15,7 +14,6 @@ from acollpy.kinds import REDUCTIONS
 
 # Seconds for which a kernel spins when ACOLL_TIMEOUT is unset.
 PATIENCE = 600.0
-_PARAMETER = struct.Struct(f"QQQQQiiii{kernels.FLAGGED_RANKS}Q")
 _workspaces: list["Workspace"] = []
 
 
@@ -46,7 +44,7 @@ class Workspace:
             blocks = min(-(-vectors // (self._size * tile)), BLOCKS)
         peers = self.peers + [0] * (kernels.FLAGGED_RANKS - self._size)
         waiting = (self._fault_address, int(min(patience, 1e9) * 1e9))
-        parameter = _PARAMETER.pack(
+        parameter = kernels.FLAGGED.pack(
             job.source, job.target, job.block, *waiting, self._rank, self._size, op, tile, *peers
         )
         # Two kernels must not use the workspace at once. The order of graphs is up to whoever launches them.

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,8 +14,6 @@ from acollpy.cuda.operands import Operand, Operands
 from acollpy.cuda.views import View
 from acollpy.engine import calls
 from acollpy.selection import ON_NODE
-
-_STRIDED = struct.Struct(f"QQQii{2 * kernels.AXES}q")
 
 
 @contextlib.contextmanager
@@ -52,7 +49,7 @@ def _on_device(view: View, address: int, stream: int, unpack: bool) -> None:
     numbers = [number for length, stride in reversed(axes) if length > 1 for number in (length, stride)]
     numbers += [0] * (2 * kernels.AXES - len(numbers))
     units = view.nbytes // unit
-    parameter = _STRIDED.pack(view.address, address, units, unit, unpack, *numbers)
+    parameter = kernels.STRIDED.pack(view.address, address, units, unit, unpack, *numbers)
     function = kernels.function(view.gpu, "strided.cu", "strided")
     driver.launch(function, (kernels.blocks_for(units), 1), kernels.THREADS, stream, parameter)
 

@@ -1,6 +1,7 @@
 """Compiles the kernels of this folder, one element type at a time, when a call first needs them."""
 
 import functools
+import struct
 from importlib import resources
 
 from acollpy.catalog.device import PACKET_BYTES, as_real
@@ -17,6 +18,10 @@ AXES = 48  # An array with more axes that are longer than 1 would fit no memory.
 # Kernels that only move data are the same for every element.
 BYTES = "uint8"
 _MOST_BLOCKS = 1 << 16
+# The structs that the kernels of each file take.
+DIRECT = struct.Struct(f"Qiii4x{3 * DIRECT_RANKS}Q")
+FLAGGED = struct.Struct(f"QQQQQiiii{FLAGGED_RANKS}Q")
+STRIDED = struct.Struct(f"QQQii{2 * AXES}q")
 
 
 def source(file: str, element: str) -> str:

@@ -1,0 +1,96 @@
+"""The cases of cuda_cases.py and cuda_streams.py: on the stand-in driver, and with the mark `gpu` on real devices."""
+
+import shutil
+import sys
+
+import pytest
+from cuda_kit import need_gpus, stand_in  # noqa: F401
+from launch import TESTS, mpiexec, run
+
+ANYWHERE = [
+    "every_algorithm_gives_numpys_result",
+    "the_table_prefers_what_suits_the_gpus",
+    "a_forced_algorithm_says_why_it_cannot_run",
+    "wrong_buffers_are_refused_as_on_the_host",
+    "every_form_of_buffer_means_what_it_does_on_the_host",
+    "the_other_calls_are_staged",
+    "ranks_may_mix_host_and_device_buffers",
+    "ranks_that_disagree_get_an_error",
+    "calls_follow_the_stream_that_fills_the_input",
+    "freed_addresses_may_be_reused",
+    "memory_of_an_async_pool_goes_through_scratch",
+    "communicators_leave_no_memory_behind",
+]
+LONG = ["large_buffers_go_in_chunks", "kernels_follow_numpy_for_every_type"]
+GRAPHS, NODES = "flagged_kernels_leave_the_host_free_and_replay_in_graphs", "nodes_are_joined_by_nccl_or_staging"
+# Ranks as streams wait for each other, so no launch may wait for a module to load or for a queue of its own.
+STREAMS = {"CUDA_MODULE_LOADING": "EAGER", "CUDA_DEVICE_MAX_CONNECTIONS": 32}
+on_stand_in = pytest.mark.usefixtures("stand_in")
+
+
+def run_cases(ranks, gpus, cases):
+    mpiexec(ranks, TESTS / "cuda_cases.py", *cases, env={"TEST_GPUS": gpus, "FAKE_CUDA_GPUS": gpus}, timeout=400)
+
+
+def run_streams(argument, *tool):
+    done = run([*tool, sys.executable, TESTS / "cuda_streams.py", argument], env=STREAMS, timeout=400)
+    assert done.returncode == 0 and "passed" in done.stdout, done.stdout
+
+
+@on_stand_in
+@pytest.mark.parametrize(
+    ("ranks", "gpus", "cases"),
+    [
+        pytest.param(2, 1, [*ANYWHERE, *LONG, "an_error_on_one_rank_reaches_the_others"], id="one GPU"),
+        pytest.param(3, 3, [*ANYWHERE, GRAPHS, NODES], id="a GPU each"),
+        pytest.param(4, 2, [ANYWHERE[0], ANYWHERE[6], ANYWHERE[10], NODES], id="two to a GPU"),
+        pytest.param(2, 2, ["a_failed_set_up_falls_back_on_all_ranks"], id="no IPC or NCCL"),
+        pytest.param(2, 1, ["a_cuda_aware_library_gets_device_pointers"], id="CUDA-aware MPI"),
+        pytest.param(2, 2, ["staging_needs_no_compiler"], id="no CuPy"),
+        pytest.param(4, 4, [*ANYWHERE, *LONG, GRAPHS, NODES], id="four GPUs", marks=pytest.mark.slow),
+    ],
+)
+def test_on_the_stand_in(ranks, gpus, cases):
+    run_cases(ranks, gpus, cases)
+
+
+@on_stand_in
+@pytest.mark.parametrize("argument", [3, "packet", "two_shot", pytest.param(8, marks=pytest.mark.slow)])
+def test_flagged_kernels_as_host_threads(argument):
+    run_streams(argument)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cases", [ANYWHERE, LONG, ["torch_tensors_are_buffers"]], ids=["short", "long", "torch"])
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_processes_on_one_gpu(ranks, cases):
+    need_gpus()
+    if "torch" in cases[0]:
+        pytest.importorskip("torch")
+    run_cases(ranks, 1, [*cases, *[NODES] * (ranks == 4 and cases is LONG)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_a_gpu_for_each_process(ranks):
+    need_gpus(ranks)
+    run_cases(ranks, ranks, [*ANYWHERE, *LONG, GRAPHS, *[NODES] * (ranks > 2)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("argument", [2, 4, 8, "packet", "two_shot"])
+def test_flagged_kernels_as_streams(argument):
+    need_gpus()
+    run_streams(argument)
+
+
+@pytest.mark.gpu
+def test_flagged_kernels_under_compute_sanitizer():
+    need_gpus()
+    tool = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
+    if tool is None:
+        pytest.skip("needs compute-sanitizer")
+    sanitized = [tool, "--tool", "memcheck", "--error-exitcode", "1", "--report-api-errors", "no"]
+    if "not supported" in run([*sanitized, sys.executable, "-c", "import cupy; cupy.empty(1)"], timeout=200).stdout:
+        pytest.skip("compute-sanitizer doesn't support this device")
+    run_streams(2, *sanitized)

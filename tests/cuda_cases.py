@@ -1,0 +1,437 @@
+"""What must hold for device buffers, on real GPUs and on the stand-in. Run on each rank: cuda_cases.py CASE..."""
+
+import gc
+import os
+import sys
+import threading
+import traceback
+from collections import Counter
+
+import cuda_kit
+import ml_dtypes
+import numpy as np
+import pytest
+from cuda_kit import IS_FAKE, Foreign, OnlyDlpack
+from launch import duplicate
+from mpi4py import MPI
+
+import acoll
+from acollpy.cuda.streams import Mark
+
+cupy = cuda_kit.cupy_on(MPI.COMM_WORLD.rank)
+COLLECTIVES = ("allreduce", "allgather", "alltoall", "reduce_scatter_block", "bcast")
+REDUCTIONS = ("allreduce", "reduce_scatter_block")
+FUNCTIONS = {"SUM": np.add, "AVG": np.add, "PROD": np.multiply, "MIN": np.minimum, "MAX": np.maximum}
+FUNCTIONS |= {"BXOR": np.bitwise_xor, "LAND": np.logical_and}
+GUARD = 16
+SEPARATE = int(os.environ.get("TEST_GPUS", "1")) >= MPI.COMM_WORLD.size
+_seeds = iter(range(10**9))
+
+
+def inputs_of(comm, count, dtype, exact=False):
+    """New data for every rank. Floats are `exact` for libraries that add in their own order."""
+    generator, dtype = np.random.default_rng(next(_seeds)), np.dtype(dtype)
+    if dtype.kind in "iu":
+        return generator.integers(0, 256, (comm.size, count * dtype.itemsize), np.uint8).view(dtype)
+    values = generator.integers(0, 3, (comm.size, count)) if exact else generator.normal(size=(comm.size, count))
+    return (values > 0 if dtype.kind == "b" else values * (1 + 2j) if dtype.kind == "c" else values).astype(dtype)
+
+
+def expected(comm, collective, inputs, op="SUM"):
+    if collective in REDUCTIONS:
+        wide = inputs.astype(np.float32) if inputs.dtype in (np.float16, ml_dtypes.bfloat16) else inputs
+        total = wide[0]
+        for row in wide[1:]:
+            total = FUNCTIONS[op](total, row)
+        total = (total / total.dtype.type(comm.size) if op == "AVG" else total).astype(inputs.dtype)
+        return total if collective == "allreduce" else np.split(total, comm.size)[comm.rank]
+    if collective == "alltoall":
+        return np.concatenate([np.split(row, comm.size)[comm.rank] for row in inputs])
+    return inputs.ravel() if collective == "allgather" else inputs[-1]
+
+
+def on_device(values, shift=0, allocate=None):
+    """An array between guard bytes, and a function that checks them."""
+    raw = np.full(values.nbytes + 2 * GUARD + shift, 0xA5, np.uint8)
+    whole = Foreign(raw, allocate and allocate(raw.nbytes))
+    array = Foreign(values, whole.address + GUARD + shift)
+
+    def guards_hold():
+        after = whole.get()
+        return (after[: GUARD + shift] == 0xA5).all() and (after[-GUARD:] == 0xA5).all()
+
+    return array, guards_hold
+
+
+def ran(function):
+    """The algorithms for device memory that a function ran."""
+
+    def count():
+        transports = ("ipc", "nccl", "pinned", "mpi")
+        return Counter({r[:3]: r[3] for r in map(_fields, acoll.stats()) if r[2] in transports})
+
+    before = count()
+    function()
+    return {algorithm for _, algorithm, _ in count() - before}
+
+
+def _fields(record):
+    return record.collective, record.algorithm, record.transport, record.calls
+
+
+def check(comm, collective, count, dtype, algorithm, op="SUM", in_place=False, inputs=None, **placement):
+    """`count` is a block's. The root is the last rank."""
+    cut = collective in ("alltoall", "reduce_scatter_block")
+    if inputs is None:
+        exact = algorithm in ("nccl", "mpi", None) or "ACOLL_RANKS_PER_NODE" in os.environ
+        inputs = inputs_of(comm, count * (comm.size if cut else 1), dtype, exact)
+    mine, wanted = inputs[comm.rank], expected(comm, collective, inputs, op)
+    start = np.zeros_like(wanted)
+    if in_place and collective == "allgather":
+        np.split(start, comm.size)[comm.rank][:] = mine
+    elif in_place or collective == "bcast":
+        start = mine
+    (sbuf, sbuf_guarded), (rbuf, rbuf_guarded) = on_device(mine, **placement), on_device(start, **placement)
+    arguments = [rbuf, comm.size - 1] if collective == "bcast" else [MPI.IN_PLACE if in_place else sbuf, rbuf]
+    if collective in REDUCTIONS:
+        arguments.append(acoll.AVG if op == "AVG" else getattr(MPI, op))
+    names = ran(lambda: getattr(acoll, collective)(comm, *arguments, algorithm=algorithm))
+    title = (collective, count, dtype, algorithm, op, in_place, placement)
+    result = rbuf.get()[: len(wanted)]
+    assert result.tobytes() == wanted.tobytes() or np.array_equal(result, wanted, equal_nan=True), title
+    assert sbuf.get().tobytes() == mine.tobytes() and sbuf_guarded() and rbuf_guarded(), title
+    assert algorithm is None or algorithm in names or not count, (names, title)
+    return names
+
+
+def algorithms(comm, collective="allreduce"):
+    return acoll.algorithms(collective, comm, memory="cuda")
+
+
+def every_algorithm_gives_numpys_result(comm):
+    for collective in COLLECTIVES:
+        for algorithm in algorithms(comm, collective):
+            check(comm, collective, 0, "float32", algorithm)
+            check(comm, collective, 1, "float32", algorithm)
+            check(comm, collective, 2500, "float32", algorithm, in_place=True)
+            check(comm, collective, 1031, "float32", algorithm, shift=comm.rank % 2 * 4)
+            if algorithm != "mpi":
+                check(comm, collective, 4111, "uint8", algorithm, in_place=comm.size % 2, shift=comm.rank)
+
+
+def large_buffers_go_in_chunks(comm):
+    for collective in COLLECTIVES:
+        count = (9 << 20) // 4 // (1 if collective in ("allreduce", "bcast") else comm.size)
+        check(comm, collective, count + 3, "float32", "staged", in_place=collective != "allgather")
+    for algorithm in sorted(set(algorithms(comm)) & {"direct", "two_shot"}):
+        check(comm, "allreduce", (comm.size << 18) + 1001, "float32", algorithm)
+
+
+def kernels_follow_numpy_for_every_type(comm):
+    floats, integers = ("SUM", "AVG", "PROD", "MIN", "MAX"), ("SUM", "PROD", "MIN", "MAX", "BXOR", "LAND")
+    kinds = dict.fromkeys(("float32", "float16", "bfloat16"), floats) | dict.fromkeys(("int16", "uint64"), integers)
+    kinds |= {"bool": ("LAND", "BXOR"), "complex64": ("SUM",)}
+    if not IS_FAKE:  # Each type is compiled apart.
+        kinds |= {"float64": floats} | dict.fromkeys(("int8", "uint8", "uint16", "int32", "uint32", "int64"), integers)
+    for dtype, ops in kinds.items():
+        for op in ops:
+            inputs = inputs_of(comm, 67 * comm.size, dtype)
+            if ops is floats:
+                inputs[0, 3] = inputs[-1, 5] = np.nan
+                inputs[:, 7] = ml_dtypes.finfo(inputs.dtype).smallest_subnormal
+            for algorithm in sorted({"direct", "staged", "two_shot", "packet"} & set(algorithms(comm))):
+                check(comm, "allreduce", 67, dtype, algorithm, op, inputs=inputs)
+            check(comm, "reduce_scatter_block", 67, dtype, "direct", op, inputs=inputs)
+
+
+def the_table_prefers_what_suits_the_gpus(comm):
+    found = set(algorithms(comm))
+    assert found >= {"direct", "staged"} and (found >= {"packet", "two_shot"}) == SEPARATE
+    best = next(name for name in ("nccl", "mpi", "direct") if name in found) if SEPARATE else "direct"
+    for collective in COLLECTIVES:
+        assert acoll.explain(comm, collective, 4096, "float32", "cuda").algorithm == best
+        assert check(comm, collective, 100, "float32", None) == {best}
+    assert check(comm, "allreduce", 100, "float32", None, "MAX") == {"direct"}
+    assert check(comm, "allreduce", 100, "longdouble", None, "MAX") == {"staged"}
+    assert acoll.explain(comm, "allreduce", 4096, "float16", "cuda").algorithm == "direct"
+    acoll.set_selector(comm, lambda call: "staged")
+    assert check(comm, "allreduce", 100, "float32", None) == {"staged"}
+    for variables in ({"ACOLL_ALGORITHM": "allreduce=staged"}, {"ACOLL_REPRODUCIBLE": 1}):
+        with duplicate(comm, **variables) as other:
+            assert check(other, "allreduce", 9, "float32", None) == {
+                "staged" if "ACOLL_ALGORITHM" in variables else "direct"
+            }
+
+
+def a_forced_algorithm_says_why_it_cannot_run(comm):
+    x = cupy.asarray(np.ones(1 << 17, np.complex64))
+    refusals = [("packet", MPI.SUM, "up to 262144 bytes" if SEPARATE else "a GPU for each rank")]
+    for algorithm, op, reason in [*refusals, ("direct", MPI.PROD, "no kernel"), ("ring", MPI.SUM, "not for cuda")]:
+        with pytest.raises(ValueError, match=reason):
+            acoll.allreduce(comm, x, x, op, algorithm=algorithm)
+    check(comm, "allreduce", 5, "float32", "direct")
+
+
+def wrong_buffers_are_refused_as_on_the_host(comm):
+    x, frozen = cupy.asarray(np.ones(8 * comm.size, np.float32)), Foreign(np.ones(8 * comm.size, np.float32))
+    frozen.__cuda_array_interface__["data"] = (frozen.address, True)
+    wrong = {"too small": (x, x[:3]), "overlap": (x[:4], x[2:6]), "read-only": (x, frozen)}
+    wrong["beyond the array"] = (None, [x, 10**6, MPI.FLOAT])
+    for cause, buffers in wrong.items():
+        with pytest.raises(ValueError, match=cause):
+            acoll.allreduce(comm, *buffers)
+    with pytest.raises(ValueError, match="beyond the array"):
+        acoll.wrap(comm).Allreduce(None, [x, 10**6, MPI.FLOAT])
+    with pytest.raises(TypeError, match="BAND"):
+        acoll.allreduce(comm, x, x, MPI.BAND)
+    with pytest.raises(ValueError, match="Fortran"):
+        acoll.alltoall(comm, None, cupy.asarray(np.ones((comm.size, 3))).T)
+    acoll.allreduce(comm, frozen, x)
+    assert (x.get() == comm.size).all()
+
+
+def every_form_of_buffer_means_what_it_does_on_the_host(comm):
+    every_other = MPI.FLOAT.Create_vector(12, 1, 2).Commit()
+    forms = [
+        lambda a: a[:4, ::2],
+        lambda a: a[::-2, :][:2].T,
+        lambda a: a[:2].T,
+        lambda a: [a, 1, every_other],
+        lambda a: [a, (12, 5), MPI.FLOAT],
+        lambda a: [a[1:3], "f"],
+        lambda a: a[3:5] if isinstance(a, np.ndarray) else OnlyDlpack(a[3:5]),
+        lambda a: a[1:5, 1:4] if isinstance(a, np.ndarray) else OnlyDlpack(a[1:5, 1:4]),
+        lambda a: [a[:2] if isinstance(a, np.ndarray) else MPI.buffer.fromaddress(a.data.ptr, 48), MPI.FLOAT],
+    ]
+    for turn in range(len(forms)):
+        for algorithm in algorithms(comm):
+            values = inputs_of(comm, 72, "float32", exact=True)[comm.rank].reshape(2, 6, 6)
+            sbuf, rbuf = cupy.asarray(values[0]), cupy.asarray(values[1])
+            sent, received = forms[(turn + comm.rank) % len(forms)], forms[turn]
+            acoll.allreduce(comm, sent(sbuf), received(rbuf), algorithm=algorithm)
+            acoll.allreduce(comm, sent(values[0]), received(values[1]))
+            assert np.array_equal([sbuf.get(), rbuf.get()], values), (turn, algorithm)
+    values = inputs_of(comm, 6, "float32")[comm.rank].reshape(2, 3)
+    x = cupy.asarray(values)
+    acoll.wrap(comm).Bcast(x.T if comm.rank else x)
+    assert np.array_equal(x.get(), comm.bcast(values))
+
+
+def the_other_calls_are_staged(comm):
+    size, rank = comm.size, comm.rank
+    counts, places = [k % 3 for k in range(size)], [4 * k + 1 for k in range(size)]
+    own = MPI.Op.Create(lambda a, b, _: np.add(*(np.frombuffer(v, "f") for v in (a, b, b))), commute=True)
+    between = comm.Split(rank % 2).Create_intercomm(0, comm, 1 - rank % 2)
+    bytes_apart = ([2] * size, [16 * k for k in range(size)])
+    calls = [
+        lambda a, b: acoll.reduce(comm, a, b, root=size - 1),
+        lambda a, b: acoll.allgatherv(comm, a[: counts[rank]], [b, (counts, places)]),
+        lambda a, b: acoll.alltoallv(comm, [a, (counts, places)], [b, ([counts[rank]] * size, places)]),
+        lambda a, b: acoll.alltoallw(comm, [a, bytes_apart, [MPI.FLOAT] * size], [b, bytes_apart, [MPI.FLOAT] * size]),
+        lambda a, b: acoll.allreduce(comm, a, b, own),
+        lambda a, b: acoll.allreduce(between, a, b),
+        lambda a, b: acoll.allreduce(MPI.COMM_SELF, a, b),
+        lambda a, b: acoll.allreduce(MPI.COMM_SELF, a[::2], b[1::2], algorithm="packet"),
+    ]
+    for number, call in enumerate(calls):
+        values = inputs_of(comm, 8 * size, "float32", exact=True)[rank].reshape(2, -1)
+        both = cupy.asarray(values)
+        call(both[0], both[1])
+        call(values[0], values[1])
+        assert np.array_equal(both.get(), values), number
+
+
+def ranks_may_mix_host_and_device_buffers(comm):
+    for turn in range(24):
+        collective, count = COLLECTIVES[turn % 5], comm.size * (3 if turn % 2 else 9000)
+        inputs = inputs_of(comm, count, "float32", exact=True)
+        wanted = expected(comm, collective, inputs)
+        on_host = turn % 3 and turn % comm.size == comm.rank
+        sbuf = inputs[comm.rank] if on_host else cupy.asarray(inputs[comm.rank])
+        rbuf = np.zeros_like(wanted) if on_host or (turn == 21 and comm.rank) else cupy.asarray(np.zeros_like(wanted))
+        if collective == "bcast":
+            acoll.bcast(comm, rbuf := sbuf, comm.size - 1)
+        else:
+            getattr(acoll, collective)(comm, sbuf, rbuf)
+        assert np.array_equal(rbuf if isinstance(rbuf, np.ndarray) else rbuf.get(), wanted), turn
+
+
+def ranks_that_disagree_get_an_error(comm):
+    x = cupy.asarray(np.ones(8, np.float32))
+    disagreements = {
+        r"allreduce\(20 bytes, float32, SUM\).*allreduce\(32 bytes": lambda c: acoll.allreduce(c, None, x[:5]),
+        "allreduce.*allreduce.*'staged'": lambda c: acoll.allreduce(c, x, x, algorithm="staged"),
+        "bcast.*allreduce": lambda c: acoll.bcast(c, x),
+        "barrier.*allreduce": acoll.barrier,
+    }
+    for words, odd_call in disagreements.items():
+        with duplicate(comm) as other:
+            with pytest.raises(acoll.MismatchError, match=words):
+                odd_call(other) if comm.rank == 0 else acoll.allreduce(other, x, x)
+            with pytest.raises(acoll.MismatchError, match="failed earlier"):
+                acoll.allreduce(other, x, x)
+            comm.Barrier()
+    assert (x.get() == 1).all()
+
+
+def calls_follow_the_stream_that_fills_the_input(comm):
+    stream, side = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    for algorithm in algorithms(comm):
+        for way in ("current stream", "own stream", "thread"):
+            inputs = inputs_of(comm, 1000, "float32", exact=True)
+            with side if way == "own stream" else stream:
+                late, sbuf = Foreign(inputs[comm.rank]), Foreign(np.zeros(1000, np.float32))
+                with stream:
+                    rbuf = Foreign(np.zeros(1000, np.float32))
+                cuda_kit.keep_busy()
+                cuda_kit.copy(sbuf.address, late.address, 4000)
+            if way == "thread":
+                thread = threading.Thread(target=_aside, args=(Mark(sbuf, rbuf), comm, sbuf, rbuf, algorithm))
+                thread.start()
+                thread.join()
+            else:
+                acoll.allreduce(comm, sbuf, rbuf, algorithm=algorithm)
+            with stream:
+                assert np.array_equal(rbuf.get(), inputs.sum(0)), (algorithm, way)
+
+
+def _aside(mark, comm, sbuf, rbuf, algorithm):
+    with mark.aside():
+        acoll.allreduce(comm, sbuf, rbuf, algorithm=algorithm)
+
+
+def freed_addresses_may_be_reused(comm):
+    runtime, addresses, before = cupy.cuda.runtime, set(), 0
+    rounds = 40 if IS_FAKE else 1000
+    for turn in range(rounds):
+        address = runtime.malloc(4 << 20)
+        addresses.add(address)
+        x = Foreign(np.full(9, turn + comm.rank, np.float32), address)
+        acoll.allreduce(comm, x, x, algorithm="direct")
+        assert (x.get() == comm.size * turn + sum(range(comm.size))).all()
+        runtime.free(address)
+        comm.Barrier()
+        before = cuda_kit.used_bytes() if turn == 5 else before
+    assert len(addresses) < rounds and cuda_kit.used_bytes() - before < 64 << 20
+
+
+def memory_of_an_async_pool_goes_through_scratch(comm):
+    def pooled(nbytes):
+        return cupy.cuda.runtime.mallocAsync(nbytes, cupy.cuda.get_current_stream().ptr)
+
+    for collective in COLLECTIVES:
+        check(comm, collective, 1001, "float32", "direct", allocate=pooled)
+        check(comm, collective, 1001, "float32", "direct", in_place=True, allocate=pooled if comm.rank % 2 else None)
+    if comm.size == 2:
+        for collective in ("reduce_scatter_block", "alltoall"):
+            check(comm, collective, (4 << 20) + 9, "float32", "direct", in_place=True, allocate=comm.rank and pooled)
+
+
+def communicators_leave_no_memory_behind(comm):
+    used = []
+    for _ in range(8):
+        with duplicate(comm) as other:
+            gc.collect()
+            for algorithm in algorithms(other):
+                check(other, "allreduce", 5, "float32", algorithm)
+        comm.Barrier()
+        used.append(cuda_kit.used_bytes())
+    assert used[-1] - used[3] < 4 << 20
+    assert not IS_FAKE or not SEPARATE or cupy.cuda.nccl.NcclCommunicator.made <= 4
+
+
+def flagged_kernels_leave_the_host_free_and_replay_in_graphs(comm):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for algorithm in ("packet", "two_shot"):
+            x = cupy.asarray(np.ones(3000, np.float32))
+            acoll.allreduce(comm, x, x, algorithm=algorithm)
+            cuda_kit.keep_busy()
+            acoll.allreduce(comm, x, x, algorithm=algorithm)
+            assert not stream.done
+            stream.begin_capture()
+            with pytest.raises(ValueError, match="can't capture"):
+                acoll.allreduce(comm, x, x, algorithm="direct")
+            acoll.allreduce(comm, x, x, algorithm=algorithm)
+            graph = stream.end_capture()
+            for _ in range(3):
+                graph.launch(stream)
+            assert (x.get() == comm.size**5).all()
+
+
+def torch_tensors_are_buffers(comm):
+    import torch
+
+    device, total = torch.device("cuda", cupy.cuda.runtime.getDevice()), sum(range(comm.size))
+    with torch.cuda.stream(torch.cuda.Stream(device)):
+        for dtype in (torch.float32, torch.bfloat16, torch.int64):
+            for algorithm in ("direct", "staged", None):
+                torch.cuda._sleep(10_000_000)
+                x = torch.full((50, 6), comm.rank, dtype=dtype, device=device)
+                acoll.allreduce(comm, None, x[:, ::2], algorithm=algorithm)
+                acoll.allreduce(comm, None, x[0], MPI.MAX, algorithm=algorithm)
+                assert (x[:, ::2] == total).all() and (x[1:, 1::2] == comm.rank).all() and x[0, 1] == comm.size - 1
+
+
+def nodes_are_joined_by_nccl_or_staging(comm):
+    with duplicate(comm, ACOLL_RANKS_PER_NODE=2, ACOLL_CHECK=1) as other:
+        found = algorithms(other)
+        assert "direct" not in found and (not IS_FAKE or ("nccl" in found) == SEPARATE)
+        for collective in COLLECTIVES:
+            for algorithm in found:
+                check(other, collective, 1001, "float32", algorithm, in_place=True)
+        x = np.ones(4, np.float32)
+        with pytest.raises(acoll.MismatchError):
+            acoll.allreduce(other, None, cupy.asarray(x) if comm.rank < 2 else x)
+        comm.Barrier()
+
+
+def a_failed_set_up_falls_back_on_all_ranks(comm):
+    """On the stand-in, where NCCL can't connect and only rank 1 can't map memory."""
+    os.environ |= {"FAKE_NCCL_FAILS": "1"} | ({"FAKE_CUDA_NO_IPC": "1"} if comm.rank == 1 else {})
+    assert check(comm, "allreduce", 10, "float32", None) == {"staged"}
+    for algorithm, reason in {"direct": "on rank 1, CUDA IPC doesn't work", "nccl": "can't connect"}.items():
+        with pytest.raises(ValueError, match=reason):
+            check(comm, "allreduce", 10, "float32", algorithm)
+
+
+def a_cuda_aware_library_gets_device_pointers(comm):
+    """On the stand-in, with its memory open to the host."""
+    from acollpy.cuda import aware
+
+    os.environ["FAKE_CUDA_OPEN"], aware.missing = "1", lambda: None
+    assert check(comm, "allreduce", 10, "float32", None) == {"direct"}
+    for collective in COLLECTIVES:
+        for in_place in (False, True):
+            check(comm, collective, 1001, "float32", "mpi", in_place=in_place)
+
+
+def staging_needs_no_compiler(comm):
+    """On the stand-in, where the kernels can't be compiled."""
+    sys.modules["cupy.cuda.compiler"] = sys.modules["cupy.cuda.nccl"] = None
+    assert algorithms(comm) == ["staged"]
+    every_form_of_buffer_means_what_it_does_on_the_host(comm)
+
+
+def an_error_on_one_rank_reaches_the_others(comm):
+    """On the stand-in, where the launching rank suddenly can't map memory."""
+    check(comm, "allreduce", 10, "float32", "direct")
+    os.environ["FAKE_CUDA_NO_IPC"] = "1"
+    with pytest.raises(acoll.PeerLostError if comm.rank else acoll.Error, match="rank 0" if comm.rank else "cuIpcOpen"):
+        check(comm, "allreduce", 10, "float32", "direct")
+    del os.environ["FAKE_CUDA_NO_IPC"]
+
+
+def main(names):
+    try:
+        for name in names:
+            with duplicate(MPI.COMM_WORLD) as comm:
+                globals()[name](comm)
+                MPI.COMM_WORLD.Barrier()
+    except BaseException:
+        print(f"rank {MPI.COMM_WORLD.rank}: {traceback.format_exc()}", flush=True)
+        threading.Event().wait(0.3)  # Lets the launcher pass on the output.
+        MPI.COMM_WORLD.Abort(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
