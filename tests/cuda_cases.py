@@ -16,6 +16,7 @@ from launch import duplicate
 from mpi4py import MPI
 
 import acoll
+from acollpy.cuda import direct, staged
 from acollpy.cuda.streams import Mark
 
 cupy = cuda_kit.cupy_on(MPI.COMM_WORLD.rank)
@@ -25,6 +26,8 @@ FUNCTIONS = {"SUM": np.add, "AVG": np.add, "PROD": np.multiply, "MIN": np.minimu
 FUNCTIONS |= {"BXOR": np.bitwise_xor, "LAND": np.logical_and}
 GUARD = 16
 SEPARATE = int(os.environ.get("TEST_GPUS", "1")) >= MPI.COMM_WORLD.size
+if IS_FAKE:  # Smaller chunks, since the stand-in is slow.
+    direct._HALF, staged.PINNED_BYTES = 64 << 10, 128 << 10
 _seeds = iter(range(10**9))
 
 
@@ -121,7 +124,7 @@ def every_algorithm_gives_numpys_result(comm):
 
 def large_buffers_go_in_chunks(comm):
     for collective in COLLECTIVES:
-        count = (9 << 20) // 4 // (1 if collective in ("allreduce", "bcast") else comm.size)
+        count = (staged.PINNED_BYTES * 9 // 16) // 4 // (1 if collective in ("allreduce", "bcast") else comm.size)
         check(comm, collective, count + 3, "float32", "staged", in_place=collective != "allgather")
     for algorithm in sorted(set(algorithms(comm)) & {"direct", "two_shot"}):
         check(comm, "allreduce", (comm.size << 18) + 1001, "float32", algorithm)
@@ -322,9 +325,9 @@ def memory_of_an_async_pool_goes_through_scratch(comm):
     for collective in COLLECTIVES:
         check(comm, collective, 1001, "float32", "direct", allocate=pooled)
         check(comm, collective, 1001, "float32", "direct", in_place=True, allocate=pooled if comm.rank % 2 else None)
-    if comm.size == 2:
-        for collective in ("reduce_scatter_block", "alltoall"):
-            check(comm, collective, (4 << 20) + 9, "float32", "direct", in_place=True, allocate=comm.rank and pooled)
+        count = direct._HALF // 4 // (1 if collective in ("allreduce", "bcast") else comm.size) + 9
+        if IS_FAKE or comm.size == 2:
+            check(comm, collective, count, "float32", "direct", in_place=True, allocate=comm.rank and pooled)
 
 
 def communicators_leave_no_memory_behind(comm):

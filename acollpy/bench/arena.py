@@ -13,6 +13,8 @@ from acollpy.bench.timing import Contender
 
 # The rest of a size's time is for making buffers and for validation.
 _RACING_SHARE = 0.75
+# These rely on the order of memory between GPUs, where a fault shows only now and then.
+_VALIDATIONS = {"packet": 20, "two_shot": 20}
 
 
 class MpiArena:
@@ -48,7 +50,7 @@ class MpiArena:
             if not contender.can_run():
                 return False
             self._validated.add((name, size))
-            if not contender.is_right():
+            if not all(contender.is_right() for _ in range(_VALIDATIONS.get(name, 1))):
                 self.wrong[name] = size
         return name not in self.wrong
 

@@ -9,6 +9,7 @@ from acollpy import __version__, catalog
 from acollpy.bench import job, latency, workload
 from acollpy.bench.buffers import HostBuffers
 from acollpy.bench.columns import FORCED_NOTE, Columns
+from acollpy.bench.cuda import buffers_for
 from acollpy.bench.judge import LIBRARY
 from acollpy.bench.results import Measurement
 from acollpy.bench.timing import AUTOMATIC, Contender
@@ -24,7 +25,7 @@ class Benchmark:
         self._comm, self._options = comm, options
         self._collective: str = options.collective
         self._context = context_of(comm)
-        self._buffers = HostBuffers(options.shared)
+        self._buffers = buffers_for(comm, options.accelerator, options.shared)
         self._required, self._optional = self._names(options.algorithm or [AUTOMATIC])
         self._columns = Columns(
             sized=self._collective != "barrier",
@@ -107,6 +108,7 @@ class Benchmark:
             datatype=datatype if self._columns.sized else "",
             in_place=options.in_place,
             rewrite=options.rewrite,
+            cuda=self._buffers.memory == "cuda",
         )
         warmups = warmups if options.warmup is None else options.warmup
         return latency.measure(contenders, common, options.iterations or iterations, warmups, options.validation)

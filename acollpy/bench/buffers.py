@@ -1,8 +1,10 @@
 """Where a benchmark's buffers live. No other benchmark code touches their memory."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 from numpy.typing import NDArray
 
 import acoll
@@ -26,3 +28,15 @@ class HostBuffers:
 
     def holds(self, buffer: Array, values: Array) -> bool:
         return np.array_equal(buffer, values)
+
+    def to_the_end(self, function: Callable[..., None]) -> Callable[..., None]:
+        """The function, made to return only when its result is there."""
+        return function
+
+    def library(self, comm: MPI.Intracomm, collective: str, arguments: Sequence[Any]) -> Callable[..., None]:
+        """How a program without acoll makes the call with these arguments."""
+        method: Callable[..., None] = getattr(comm, collective.capitalize())
+        return method
+
+    def warm_up(self, comm: MPI.Intracomm) -> None:
+        """Do the set-up that a communicator's first call on this memory would."""

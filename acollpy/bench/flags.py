@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from acollpy.kinds import COLLECTIVES
+from acollpy.kinds import COLLECTIVES, MEMORIES
 from acollpy.text import nearest, parse_size
 
 THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
@@ -59,6 +59,12 @@ def seconds(text: str) -> float:
 def add_result_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for `acoll report`")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="save the results as a table")
+
+
+def add_memory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-d", "--accelerator", type=str.lower, choices=MEMORIES, default="host", help="where the buffers are"
+    )
 
 
 def add_thread_level(parser: argparse.ArgumentParser) -> None:

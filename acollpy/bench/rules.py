@@ -18,11 +18,17 @@ def rank_counts(topology: Topology) -> list[int]:
 
 
 def from_findings(
-    findings: Findings, collective: str, topology: Topology, asked: tuple[int, int], known: Iterable[Rule]
+    findings: Findings,
+    collective: str,
+    topology: Topology,
+    asked: tuple[int, int],
+    known: Iterable[Rule],
+    memory: str = "host",
 ) -> list[Rule]:
     """`asked` is the range of sizes that was covered. `known` are the rules from other measurements."""
     ranks, nodes = topology.size, "one" if len(topology.nodes) == 1 else "many"
     # A count stands for those down to the power of two below it, except for counts that have their own rules.
+    known = [rule for rule in known if rule.memory in (None, memory)]
     others = [rule.max_ranks for rule in known if (rule.collective, rule.nodes) == (collective, nodes)]
     below = max([1 << (ranks - 1).bit_length() - 1, *(count for count in others if count and count < ranks)])
     ranges = findings.ranges()
@@ -30,6 +36,6 @@ def from_findings(
     rules = []
     for largest, name in ranges:
         is_open = largest == ranges[-1][0] and (asked[1] >= SIZES[1] or collective in SIZELESS)
-        rules.append(Rule(collective, name, start, None if is_open else largest, below + 1, ranks, nodes, "host"))
+        rules.append(Rule(collective, name, start, None if is_open else largest, below + 1, ranks, nodes, memory))
         start = largest + 1
     return rules

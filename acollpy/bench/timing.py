@@ -35,9 +35,11 @@ class Contender:
     def __init__(self, name: str, workload: Workload) -> None:
         self.name, self.workload = name, workload
         if name == LIBRARY:
-            function, values = getattr(workload.comm, workload.collective.capitalize()), workload.arguments
+            values = workload.arguments
+            function = workload.buffers.library(workload.comm, workload.collective, values)
         else:
-            function, values = getattr(acoll, workload.collective), (workload.comm, *workload.arguments)
+            values = (workload.comm, *workload.arguments)
+            function = workload.buffers.to_the_end(getattr(acoll, workload.collective))
         parameters = "".join(f"value{place}, " for place in range(len(values)))
         keyword = "" if name in (LIBRARY, AUTOMATIC) else "algorithm=algorithm"
         scope: dict[str, Any] = {}

@@ -72,6 +72,7 @@ class Tuner:
 
     def _tune(self, comm: MPI.Intracomm, tasks: list[Task], deadline: float) -> None:
         topology = context_of(comm).topology
+        self._buffers.warm_up(comm)
         arenas = {task: MpiArena(comm, task.collective, self._buffers) for task in tasks}
         searches = {}
         for task, arena in arenas.items():
@@ -110,7 +111,8 @@ class Tuner:
             self.gains[str(task)] = list(findings.gains.values())
         # Rounding to whole blocks leaves the last size a little short of the power of two that it stands for.
         covered = (self._bounds[0], 1 << (reached - 1).bit_length())
-        found = rules.from_findings(findings, task.collective, topology, covered, [*self.rules, *self._known])
+        known = [*self.rules, *self._known]
+        found = rules.from_findings(findings, task.collective, topology, covered, known, self._buffers.memory)
         self.rules += found
         return ", ".join(_in_words(rule) for rule in found) or "not tuned"
 

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compare", action="store_true", help="time mpi4py's own method in turns with acoll, and add the speed-up")
     add("--shared", action="store_true", help="give acoll arrays from acoll.empty")
     add("--rewrite", action="store_true", help="write to the buffers between calls, as a real program does")
+    flags.add_memory(parser)
     flags.add_thread_level(parser)
     flags.add_result_files(parser)
 

@@ -37,7 +37,7 @@ def run(_options: argparse.Namespace) -> int:
     chosen = settings.read()
     rows = [*_basics(), ("MPI", f"{machine.mpi_name()}, through mpi4py {metadata.version('mpi4py')}")]
     rows += _engine(chosen) if engine.AVAILABLE else [("engine", f"missing: {portable.WHY}, so calls go to MPI")]
-    rows += [*_tables(chosen), *_extras()]
+    rows += [*_cuda(), *_tables(chosen), *_extras()]
     if MPI.COMM_WORLD.Get_rank() == 0:
         _show(rows)
     return 0
@@ -95,6 +95,22 @@ def _engine(chosen: settings.Settings) -> Iterator[Row]:
             yield name, f"missing: {obstacle or otherwise[name]}"
         else:
             yield name, "nothing in the way; try it between ranks with: mpiexec -n 2 acoll info"
+
+
+def _cuda() -> Iterator[Row]:
+    from acollpy.cuda import aware, driver, gpu, kernels, team
+
+    if reason := driver.missing():
+        yield "CUDA", f"missing: {reason}. Only buffers on a GPU need it."
+        return
+    count, version = (driver.fetch(name, kind="int") for name in ("cuDeviceGetCount", "cuDriverGetVersion"))
+    home = gpu.current()
+    name = driver.text("cuDeviceGetName", 256, 256, home.device).partition(b"\0")[0].decode()
+    yield "CUDA", f"{count} GPU(s), the first a {name}; driver for CUDA {version // 1000}.{version % 1000 // 10}"
+    with home:
+        parts = {"GPU kernels": kernels.missing(home), "NCCL": team.nccl_missing(), "MPI on GPUs": aware.missing()}
+    for part, obstacle in parts.items():
+        yield part, f"missing: {obstacle}" if obstacle else "found"
 
 
 def _tables(chosen: settings.Settings) -> Iterator[Row]:

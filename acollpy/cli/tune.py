@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from acollpy.bench import flags, job, rules
 from acollpy.bench.description import describe_job
+from acollpy.catalog.device import ON_DEVICE
 from acollpy.kinds import COLLECTIVES
 from acollpy.machine import cpu_name, mpi_name
 from acollpy.tuning import Table, store
@@ -20,13 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ranks", type=flags.positive, nargs="+", metavar="N", help="default: powers of two, one node, and the job")
     add("-m", "--message-size", type=flags.size_range, default=rules.SIZES, metavar="[MIN:]MAX", help="default: 8:4M")
     add("--shared", action="store_true", help="tune for programs whose arrays come from acoll.empty")
+    flags.add_memory(parser)
     flags.add_thread_level(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     comm = job.world(options.thread_level)
     from acollpy.bench import tuner
-    from acollpy.bench.buffers import HostBuffers
+    from acollpy.bench.cuda import buffers_for
     from acollpy.context import context_of
 
     if comm.size == 1:
@@ -35,7 +37,9 @@ def run(options: argparse.Namespace) -> int:
     counts = sorted(set(options.ranks or rules.rank_counts(context.topology)))
     if not 2 <= counts[0] <= counts[-1] <= comm.size:
         raise ValueError(f"--ranks must be from 2 to this job's {comm.size}")
-    tasks = tuner.plan(list(dict.fromkeys(options.collectives or COLLECTIVES)), counts, options.message_size)
+    buffers = buffers_for(comm, options.accelerator, options.shared)
+    everything = ON_DEVICE if buffers.memory == "cuda" else COLLECTIVES
+    tasks = tuner.plan(list(dict.fromkeys(options.collectives or everything)), counts, options.message_size)
     if not tasks:
         raise ValueError("no size in -m holds whole elements for every rank and fits the tuner's 64 MiB buffers")
     known = job.on_rank_0(comm, lambda: _destination(options.output))
@@ -43,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     job.say(comm, f"Tuning on {', '.join(map(str, counts))} ranks, for up to {options.budget:g} s.")
     if context.crowded:
         job.say(comm, f"Note: {job.CROWDED}.")
-    tuning = tuner.Tuner(comm, options.message_size, HostBuffers(options.shared), known.rules)
+    tuning = tuner.Tuner(comm, options.message_size, buffers, known.rules)
     tuning.run(tasks, options.budget)
     for line in tuning.wrong:
         job.say(comm, f"Wrong result, so left out: {line}")
@@ -55,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     measured = describe_job(comm) | {
         "ranks": comm.size,
         "nodes": len(context.topology.nodes),
-        "arrays": "shared" if options.shared else "private",
+        "arrays": "shared" if options.shared else "private" if buffers.memory == "host" else "cuda",
         "speedup_over_mpi4py": {task: round(geometric_mean(gains), 2) for task, gains in tuning.gains.items()},
     }
     job.on_rank_0(comm, lambda: store.add(known.source, tuning.rules, measured))

@@ -30,10 +30,11 @@ class Conditions(NamedTuple):
     in_place: bool
     rewrite: bool
     shared: bool
+    cuda: bool
 
     def words(self) -> tuple[str, ...]:
         modes = ("in place" * self.in_place, "rewritten buffers" * self.rewrite, "shared arrays" * self.shared)
-        return (self.datatype, *modes, self.file)
+        return (self.datatype, *modes, "GPU buffers" * self.cuda, self.file)
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ def panels(files: Mapping[str, Results]) -> list[Panel]:
             key = (
                 row.program,
                 row.algorithm if row.forced else "",
-                Conditions(file, row.datatype, row.in_place, row.rewrite, row.shared),
+                Conditions(file, row.datatype, row.in_place, row.rewrite, row.shared, row.cuda),
             )
             curves = found[row.collective, Job(row.ranks or 0, row.nodes or 1)]
             curves.setdefault(key, Curve(*key)).points[row.bytes] = row

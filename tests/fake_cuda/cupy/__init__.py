@@ -20,7 +20,7 @@ class _Pointer:
 
 
 class ndarray:
-    """NumPy works out the views, on an array at the device's address that it never reads. As in a pool, memory stays."""
+    """NumPy works out the views, on an array at the device's address that it never reads. Memory is never freed."""
 
     def __init__(self, memory, layout):
         self._memory, self._layout = memory, layout
@@ -51,8 +51,10 @@ class ndarray:
         runtime.memcpyAsync(target, source, self._memory.nbytes, runtime.memcpyDefault, stream.ptr)
         stream.synchronize()
 
-    def get(self):
-        return self._on_host()[1].copy()
+    def get(self, out=None):
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        out[...] = self._on_host()[1]
+        return out
 
     def fill(self, values):
         whole, part = self._on_host()

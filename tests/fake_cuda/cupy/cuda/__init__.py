@@ -43,3 +43,6 @@ class Graph:
 
 def get_current_stream(device_id=-1):
     return getattr(_thread, "stream", Stream(null=True))
+
+
+alloc_pinned_memory = bytearray

@@ -1,0 +1,56 @@
+"""The benchmark, the tuner and `acoll info` with GPUs."""
+
+import json
+import os
+
+import pytest
+from cuda_kit import need_gpus, stand_in  # noqa: F401
+from launch import TESTS, mpiexec
+
+BENCHMARK = TESTS.parent / "benchmarks" / "cuda_allreduce.py"
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def two_gpus_or_one(request):
+    request.getfixturevalue("stand_in") if request.param == "stand-in" else need_gpus()
+    return {"FAKE_CUDA_GPUS": 2}
+
+
+def test_bench_validates_every_algorithm(two_gpus_or_one, tmp_path):
+    flags = ["-d", "cuda", "-m", "64:64", "-i", "2", "-x", "0", "-c", "--compare", "--algorithm", "all"]
+    mpiexec(2, "-m", "acoll", "bench", "allgather", *flags, "--json", tmp_path / "a.json", env=two_gpus_or_one)
+    rows = json.loads((tmp_path / "a.json").read_text())["measurements"]
+    assert all(row["valid"] and row["cuda"] for row in rows)
+    assert {"direct", "staged"} <= {row.get("algorithm") for row in rows} and rows[-1]["program"] == "mpi4py"
+
+
+def test_tune_writes_rules_for_device_memory(two_gpus_or_one, tmp_path):
+    flags = ["-d", "cuda", "-m", "64:64", "--budget", "3", "-o", tmp_path / "t.json"]
+    mpiexec(2, "-m", "acoll", "tune", "allreduce", *flags, env=two_gpus_or_one, timeout=120)
+    rules = json.loads((tmp_path / "t.json").read_text())["rules"]
+    assert rules and all(rule["memory"] == "cuda" for rule in rules)
+
+
+def test_info_names_the_gpus(two_gpus_or_one):
+    assert "driver for CUDA 1" in mpiexec(1, "-m", "acoll", "info", env=two_gpus_or_one).stdout
+
+
+def test_without_a_gpu_the_benchmark_says_so():
+    done = mpiexec(1, "-m", "acoll", "bench", "bcast", "-d", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}, check=False)
+    assert done.returncode and "can't use -d cuda" in done.stdout
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_the_benchmark_script_runs():
+    assert "target 70%" in mpiexec(2, BENCHMARK, "--largest", "4K").stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_the_benchmark_on_one_gpu(ranks):
+    """It checks its results. Its times are printed, not judged."""
+    need_gpus()
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    output = mpiexec(ranks, BENCHMARK, env={"CUDA_VISIBLE_DEVICES": first}, timeout=400).stdout
+    print(output)
+    assert "target 70%" in output
