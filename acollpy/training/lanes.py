@@ -140,10 +140,7 @@ class Lane:
         """Wait for all calls, and get out of the way of blocking ones. Failures stay with their requests."""
         if self._worker.is_current():
             return
-        self._worker.drain()
-        for request in self._undriven:
-            with contextlib.suppress(Exception):
-                request.wait()
+        self.finish_jobs()
         in_flight.pop(self._comm.handle, None)
         if self._intercepted:
             calls.intercept(self._intercepted[0].binding, self._intercepted[1])
@@ -161,8 +158,12 @@ class Lane:
         self._worker.close(self._latecomer.close if self._latecomer else None)
 
     def finish_jobs(self) -> None:
-        """MPICH frees a communicator only when its last request ends, so this must not test the library's."""
+        """Open MPI crashes if a communicator goes before its requests. MPICH calls this from the last one's Test."""
         self._worker.drain()
+        for request in list(self._undriven):
+            if not request.being_tested:
+                with contextlib.suppress(Exception):
+                    request.wait()
 
 
 def _runs_in_library(selection: Selection, question: Question, algorithm: str | None) -> bool:

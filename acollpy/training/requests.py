@@ -92,6 +92,7 @@ class LibraryRequest(Request):
         self._parts, self.status = parts, MPI.Status()
         self._error: Exception | None = None
         self._steps, self._look = steps, look
+        self.being_tested = False
         if parts:
             unfinished.add(self)
 
@@ -112,6 +113,7 @@ class LibraryRequest(Request):
     def advance(self) -> bool:
         """Like `test`, but a failure is kept for whoever waits."""
         if self._steps:
+            self.being_tested = True
             try:
                 while self._parts:
                     if not self._parts[-1].Test(self.status):
@@ -121,6 +123,8 @@ class LibraryRequest(Request):
                     step()
             except Exception as error:
                 self._error = error
+            finally:
+                self.being_tested = False
             self._steps = []
             unfinished.discard(self)
         return True
