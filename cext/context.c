@@ -66,6 +66,7 @@ int context_attach(struct context *context, int fd, const int *ranks, int count,
         return errno;
     context->areas = areas;
     context->member_count = count;
+    context->tray_bytes = TRAYS_BYTES / most((size_t)count - 1, 1) / LINE * LINE;
     context->members = calloc((size_t)count, sizeof *context->members);
     context->sources = calloc((size_t)count, sizeof *context->sources);
     if (!context->members || !context->sources) {

@@ -40,9 +40,11 @@ struct context {
     uint64_t first_step;     /* of the current call */
     uint64_t outbox_step[2]; /* the last one that filled each outbox */
     size_t data_offset;      /* in an area, of the data of the current step */
-    int transport;           /* of the current call, for the statistics */
-    const char **sources;    /* room for a pointer per member */
-    void *suspended;         /* what hooks.suspend returned, if it has been called */
+    size_t tray_bytes;
+    bool trays_swapped;
+    int transport;        /* of the current call, for the statistics */
+    const char **sources; /* room for a pointer per member */
+    void *suspended;      /* what hooks.suspend returned, if it has been called */
     struct status status;
     struct member *members;
     int *member_of; /* by rank; -1 on other nodes */

@@ -12,6 +12,14 @@ void copy_long(void *to, const void *from, size_t bytes, bool stream);
 /* Orders streaming stores before whatever tells another thread of them. */
 void copy_fence(void);
 
+static inline void prefetch_to_write(const void *address) {
+#if defined(__x86_64__) /* the builtin would only read, unless the build targets newer CPUs */
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void copy_bytes(void *to, const void *from, size_t bytes, bool stream) {
     char *t = to;
     const char *f = from;

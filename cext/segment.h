@@ -11,6 +11,7 @@ enum {
     INLINE_BYTES = 32, /* what fits beside the flag */
     OUTBOX_BYTES = 128 << 10,
     CHANNEL_BYTES = 64 << 10,
+    TRAYS_BYTES = 64 << 10,
     NODE_RANKS = 512, /* a larger node counts as several */
 };
 
@@ -56,6 +57,7 @@ struct area {
     _Alignas(LINE) struct mailbox mailboxes[NODE_RANKS];
     _Alignas(4096) char outboxes[2][OUTBOX_BYTES];
     char channels[2][CHANNEL_BYTES];
+    char trays[TRAYS_BYTES]; /* peers write these too: see shm/blocks.h */
 };
 
 static inline bool reached(uint64_t counter, uint64_t step) { return (int64_t)(counter - step) >= 0; }

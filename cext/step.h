@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "context.h"
+#include "copy.h"
 
 bool step_wait(struct context *context, int member, uint64_t step);
 bool step_wait_for_all(struct context *context, uint64_t step);
@@ -39,6 +40,8 @@ static inline void step_post(struct context *context) {
     struct slot *slot = &context->mine->slots[context->step % SLOTS];
     slot->signature = context->status.call;
     atomic_store_explicit(&slot->step, context->step, memory_order_release);
+    /* Takes a later slot back from its last readers, while none of them is waiting on it yet. */
+    prefetch_to_write(&context->mine->slots[(context->step + 2) % SLOTS]);
 }
 
 /* A member's data of the current step, once it has been awaited. */

@@ -3,6 +3,8 @@
 static size_t part_of(size_t bytes, size_t done) { return bytes > done ? least(bytes - done, OUTBOX_BYTES) : 0; }
 
 bool shm_allgather(struct context *context, const struct call *call) {
+    if (context->member_count == 2 && !call->receives)
+        return shm_exchange_blocks(context, call, 0);
     size_t longest = call->receives ? 0 : call->bytes, own_bytes, bytes;
     for (int k = 0; call->receives && k < context->size; k++)
         longest = most(longest, call->receives[k].bytes);

@@ -92,6 +92,8 @@ static bool two_levels(struct context *context, const struct call *call) {
 }
 
 bool shm_reduce(struct context *context, const struct call *call) {
+    if (context->member_count == 2 && call->collective == ALLREDUCE)
+        return shm_fold_blocks(context, call, 0);
     /* Two levels aren't the sum in rank order, and would round a half type twice. */
     if (context->group_count > 1 && call->bytes <= TWO_LEVEL_BYTES && !context->status.reproducible &&
         !element_is_half(call->element))

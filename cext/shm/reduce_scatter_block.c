@@ -1,17 +1,22 @@
 #include "../reduce.h"
+#include "blocks.h"
 #include "shm.h"
 
 /* An alltoall whose blocks are folded where they lie. In place is safe as it is there. */
-bool shm_reduce_scatter_block(struct context *context, const struct call *call) {
+bool shm_fold_blocks(struct context *context, const struct call *call, size_t pitch) {
     for (size_t done = 0, part; done < call->bytes; done += part) {
-        part = shm_part(context, call->bytes - done);
-        if (!shm_post_blocks(context, call, done, part) || !step_await_all(context))
+        part = blocks_part(context, call->bytes - done);
+        if (!blocks_post(context, call->input + done, pitch, part) || !step_await_all(context))
             return false;
-        context->sources[context->me] = call->input + (size_t)context->me * call->bytes + done;
+        context->sources[context->me] = call->input + (size_t)context->me * pitch + done;
         for (int k = 1; k < context->member_count; k++)
-            context->sources[step_ahead(context, k)] = shm_block_from(context, k, part);
+            context->sources[step_ahead(context, k)] = blocks_from(context, k, part);
         reduce_fold(call->output + done, context->sources, context->member_count, part / element_bytes[call->element],
                     call->element, call->op);
     }
     return true;
+}
+
+bool shm_reduce_scatter_block(struct context *context, const struct call *call) {
+    return shm_fold_blocks(context, call, call->bytes);
 }
