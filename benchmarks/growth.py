@@ -1,0 +1,49 @@
+"""What a communicator's set-up costs: mpiexec -n 96 python benchmarks/growth.py"""
+
+import json
+import os
+import re
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+import acoll
+
+
+def segment_kib() -> float:
+    """The size of this process's segments."""
+    spans = re.findall(r"^(\w+)-(\w+) .*acoll-segment", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    return sum(int(end, 16) - int(start, 16) for start, end in spans) / 1024
+
+
+def private_kib() -> float:
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * os.sysconf("SC_PAGESIZE") / 1024
+
+
+def first_call_ms(comm: MPI.Comm, block: np.typing.NDArray[np.float64]) -> float:
+    comm.Barrier()
+    started = time.perf_counter()
+    acoll.alltoall(comm, block, block)
+    return float(comm.allreduce(time.perf_counter() - started, MPI.MAX)) * 1e3
+
+
+def main() -> None:
+    world = MPI.COMM_WORLD
+    block = np.zeros(world.size)
+    row = {"ranks": world.size, "first_ms": first_call_ms(world, block), "segment_kib": segment_kib() / world.size}
+    comms = [world.Dup() for _ in range(5)]
+    for comm in comms:
+        comm.Barrier()
+    before = private_kib()
+    row["later_ms"] = statistics.median(first_call_ms(comm, block) for comm in comms)
+    row["private_kib"] = world.allreduce(private_kib() - before) / world.size / len(comms)
+    if world.rank == 0:
+        print(json.dumps(row))
+
+
+if __name__ == "__main__":
+    main()
