@@ -26,6 +26,7 @@ class Group(dist.ProcessGroup):
         self._worker = Worker(f"acoll on {context.bootstrap.name}")
         self._threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         self._name, self._description, self._closed = "", "", False
+        self._done = Work(None, [])
 
     # torch keeps names in the backends of a group, and this one has none.
 
@@ -93,6 +94,11 @@ class Group(dist.ProcessGroup):
 
     def allreduce(self, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
         context, data = self._live(), _listed(data)
+        if len(data) == 1 and not getattr(opts, "asyncOp", True):  # The commonest call, without the closures.
+            tensors.check(data[0])
+            self._worker.drain()
+            tensors.allreduce(context, data[0], tensors.op_for(opts.reduceOp, data[0]))
+            return self._done
         ops = [tensors.op_for(_op(opts), tensor) for tensor in data]
 
         def job() -> None:
