@@ -143,7 +143,7 @@ def failures_are_named():
         dist.all_gather([torch.ones(1)] * 9, torch.ones(1))
     group = dist.new_group()
     work = dist.all_reduce(torch.ones(1 + dist.get_rank()), group=group, async_op=True)
-    with pytest.raises(acoll.MismatchError, match="8 bytes"):
+    with pytest.raises(acoll.MismatchError, match=r"allreduce\(\d+ bytes, float32"):
         work.wait()
     with pytest.raises(RuntimeError, match="MismatchError"):
         work.get_future().wait()
