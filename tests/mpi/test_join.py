@@ -4,21 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from launch import on_ranks
+from oracle import UFUNCS
 
 import acoll
-
-UFUNCS = {
-    "SUM": np.add,
-    "PROD": np.multiply,
-    "MIN": np.minimum,
-    "MAX": np.maximum,
-    "LAND": np.logical_and,
-    "LOR": np.logical_or,
-    "LXOR": np.logical_xor,
-    "BAND": np.bitwise_and,
-    "BOR": np.bitwise_or,
-    "BXOR": np.bitwise_xor,
-}
 
 
 def gradient(weights, rank, epoch, step):
@@ -56,8 +44,8 @@ def test_uneven_training_equals_one_process(comm):
 def test_shadows_bring_each_ops_identity(comm):
     from mpi4py import MPI
 
-    cases = [(dtype, op) for dtype in ("i1", "u2", "i8", "u8") for op in UFUNCS]
-    cases += [("?", op) for op in list(UFUNCS)[4:]] + [("D", "SUM"), ("F", "PROD")]
+    cases = [(dtype, op) for dtype in ("i1", "u2", "i8", "u8") for op in UFUNCS if op != "AVG"]
+    cases += [("?", op) for op in list(UFUNCS)[4:-1]] + [("D", "SUM"), ("F", "PROD")]
     cases += [(dtype, op) for dtype in ("f2", ml_dtypes.bfloat16, "f4", "g") for op in list(UFUNCS)[:4]]
     with acoll.join(comm):
         for dtype, op in cases if comm.rank != 1 else ():
