@@ -212,8 +212,9 @@ def every_form_of_buffer_means_what_it_does_on_the_host(comm):
             sbuf, rbuf = cupy.asarray(values[0]), cupy.asarray(values[1])
             sent, received = forms[(turn + comm.rank) % len(forms)], forms[turn]
             acoll.allreduce(comm, sent(sbuf), received(rbuf), algorithm=algorithm)
+            results = [sbuf.get(), rbuf.get()]  # First: the stand-in runs a kernel only when it is awaited.
             acoll.allreduce(comm, sent(values[0]), received(values[1]))
-            assert np.array_equal([sbuf.get(), rbuf.get()], values), (turn, algorithm)
+            assert np.array_equal(results, values), (turn, algorithm)
     values = inputs_of(comm, 6, "float32")[comm.rank].reshape(2, 3)
     x = cupy.asarray(values)
     acoll.wrap(comm).Bcast(x.T if comm.rank else x)

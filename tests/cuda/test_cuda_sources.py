@@ -50,6 +50,8 @@ def test_every_kernel_compiles_and_keeps_to_registers(file, architecture):
 def test_the_binding_agrees_with_cuda_h():
     lines = ["#include <cuda.h>", "#include <stdint.h>", "#include <type_traits>"]
     lines += [
+        "#define TEXT(name) #name",
+        "#define EXPANDED(name) TEXT(name)",
         f"namespace ours {{ {driver.DECLARATIONS} }}",
         "template <class T> using Target = std::remove_cv_t<std::remove_pointer_t<T>>;",
         "template <class A, class B> constexpr bool alike() {",
@@ -62,7 +64,7 @@ def test_the_binding_agrees_with_cuda_h():
     for name in re.findall(r"int (cu\w+)\(", driver.DECLARATIONS):
         lines.append(f"static_assert(same(ours::{name}, ::{name}));")
         # A name that the header maps to another is an old version of the function.
-        lines += [f"#ifdef {name}", f"#error {name}", "#endif"]
+        lines.append(f'static_assert(sizeof EXPANDED({name}) == sizeof "{name}");')
     lines += [f"static_assert({name} == {value});" for name, value in driver.CONSTANTS.items()]
     command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{toolkit('cuda_runtime/include')}", "-xc++", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, timeout=60)
