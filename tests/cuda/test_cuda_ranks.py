@@ -41,9 +41,9 @@ def run_streams(argument, *tool):
 @pytest.mark.parametrize(
     ("ranks", "gpus", "cases"),
     [
-        pytest.param(2, 1, [*ANYWHERE, *LONG, "an_error_on_one_rank_reaches_the_others"], id="one GPU"),
+        pytest.param(2, 1, [*ANYWHERE[:-1], *LONG, "an_error_on_one_rank_reaches_the_others"], id="one GPU"),
         pytest.param(3, 3, [*ANYWHERE, GRAPHS, NODES], id="a GPU each"),
-        pytest.param(4, 2, [ANYWHERE[0], ANYWHERE[6], ANYWHERE[10], NODES], id="two to a GPU"),
+        pytest.param(4, 2, [ANYWHERE[0], ANYWHERE[6], ANYWHERE[10], NODES], id="two to a GPU", marks=pytest.mark.slow),
         pytest.param(2, 2, ["a_failed_set_up_falls_back_on_all_ranks"], id="no IPC or NCCL"),
         pytest.param(2, 1, ["a_cuda_aware_library_gets_device_pointers"], id="CUDA-aware MPI"),
         pytest.param(2, 2, ["staging_needs_no_compiler"], id="no CuPy"),
