@@ -105,9 +105,7 @@ def collectives() -> str:
 @section
 def shared() -> str:
     named = {name: race(f"{name} --shared --copy") for name in MAIN}
-    beside = [
-        [name, *(number(row["acoll us"] / row["copy us"]) for row in rows[-3:])] for name, rows in named.items()
-    ]
+    beside = [[name, *(number(row["acoll us"] / row["copy us"]) for row in rows[-3:])] for name, rows in named.items()]
     sizes = [format_size(row["bytes"]) for row in named[MAIN[0]][-3:]]
     return f"{ratios(named, 'speed-up')}\n\n{table(['time over that of one local copy', *sizes], beside)}"
 
@@ -134,7 +132,11 @@ def habits() -> str:
 @section
 def thread_level() -> str:
     return ratios(
-        {f"{name}, {library}": race(f"{name} --thread-level funneled", 1, library=library) for name in MAIN for library in folders}
+        {
+            f"{name}, {library}": race(f"{name} --thread-level funneled", 1, library=library)
+            for name in MAIN
+            for library in folders
+        }
     )
 
 
@@ -152,13 +154,21 @@ def rep_movsb() -> str:
 @section
 def crowded() -> str:
     arguments = "--sizes 8 512 4K 32K 256K --turns 5"
-    return ratios({f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=CROWDED) for name in MAIN for n in (4, 8, 32)})
+    return ratios(
+        {
+            f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=CROWDED)
+            for name in MAIN
+            for n in (4, 8, 32)
+        }
+    )
 
 
 @section
 def network() -> str:
     arguments = "--sizes 8 128 1K 4K 32K --turns 5"
-    named = {f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=TCP) for name in MAIN for n in (16, 32)}
+    named = {
+        f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=TCP) for name in MAIN for n in (16, 32)
+    }
     chosen = ", ".join(f"`{row['algorithm']}` at {format_size(row['bytes'])}" for row in named["alltoall, 32 ranks"])
     return f"{ratios(named)}\n\nFor alltoall on 32 ranks the table chose {chosen}."
 
@@ -174,7 +184,9 @@ def growth() -> str:
     }
     body = ([row["ranks"], *(number(row[key]) for key in columns)] for row in rows)
     large = {name: race(f"{name} --sizes 16M 160M --turns 3", 1) for name in MAIN}
-    times = ([name, *(f"{number(r['acoll us'] / 1e3)} ({number(r['acoll'])})" for r in rows)] for name, rows in large.items())
+    times = (
+        [name, *(f"{number(r['acoll us'] / 1e3)} ({number(r['acoll'])})" for r in rows)] for name, rows in large.items()
+    )
     return f"{table(['ranks', *columns.values()], body)}\n\n{table(['ms (speed-up)', '16 MiB', '160 MiB'], times)}"
 
 

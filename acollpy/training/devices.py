@@ -1,4 +1,7 @@
-"""Device buffers in calls that Python makes on the host, or chooses an algorithm for."""
+"""Device buffers in nonblocking calls and joins."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
 
 import numpy as np
 from mpi4py import MPI
@@ -6,9 +9,41 @@ from mpi4py import MPI
 from acollpy import elements
 from acollpy.arguments import Arguments, Buffer
 from acollpy.cuda.mirror import Mirror
+from acollpy.cuda.streams import Mark
 from acollpy.cuda.views import memory_of, view_of
 from acollpy.selection import Question
 from acollpy.training.flat import Flat, flatten
+from acollpy.training.requests import ThreadRequest
+
+
+class DeviceRequest(ThreadRequest):
+    """Complete once its work is queued on a stream of its own. The waiter's current stream then waits for that work."""
+
+    def __init__(self, name: str, call: Arguments, absent: Callable[[], list[int]]) -> None:
+        super().__init__(name, Future(), absent)
+        self._call, self._mark = call, Mark(call.sbuf, call.rbuf)
+        self._late_error: BaseException | None = None
+
+    def run(self, make: Callable[[Arguments], None]) -> None:
+        """On the worker. It returns only when the device is done, so the buffers and the order of calls are safe."""
+        try:
+            with self._mark.aside():
+                make(self._call)
+                self._mark = Mark(self._call.sbuf, self._call.rbuf)
+                self.future.set_result(None)
+        except BaseException as error:
+            if self.future.done():
+                self._late_error = error
+            else:
+                self.future.set_exception(error)
+
+    def _complete_within(self, seconds: float | None) -> bool:
+        if not super()._complete_within(seconds):
+            return False
+        if self._late_error:
+            raise self._late_error
+        self._mark.precede(self._call.sbuf, self._call.rbuf)
+        return True
 
 
 def question_for(call: Arguments, size: int) -> Question:

@@ -16,7 +16,6 @@ from acollpy import catalog, elements, settings
 from acollpy.arguments import Arguments
 from acollpy.bootstrap import MpiBootstrap
 from acollpy.context import Context, in_flight
-from acollpy.cuda.streams import Mark
 from acollpy.engine import calls
 from acollpy.selection import Question, Selection
 from acollpy.training import devices, latecomer, library, shadowing
@@ -100,17 +99,17 @@ class Lane:
         return self._by_worker(posted, lambda call: self._make(late.context(), call), flat)
 
     def _by_worker(self, posted: Posted, make: _Make, flat: Flat | None) -> Request:
-        mark = None if flat else Mark(posted.call.sbuf, posted.call.rbuf)
+        name, call = f"i{posted.call.collective} on {self._name}", posted.call
+        on_device = None if flat else devices.DeviceRequest(name, call, self._absent)
 
         def job() -> None:
             try:
-                with mark.aside() if mark else contextlib.nullcontext():
-                    make(posted.call)
+                on_device.run(make) if on_device else make(call)
             finally:
                 posted.end()
 
-        name = f"i{posted.call.collective} on {self._name}"
-        return ThreadRequest(name, self._worker.submit(job, hand_over=True), self._absent)
+        done = self._worker.submit(job, hand_over=True)
+        return on_device or ThreadRequest(name, done, self._absent)
 
     def _by_library(self, posted: Posted, why: str) -> Request:
         if any(map(posted.depends_on, self._posted)):  # The library would run them side by side.
