@@ -48,4 +48,5 @@ def stats() -> list[Record]:
             if calls:
                 before = totals.get((*key, transport), [0, 0])
                 totals[*key, transport] = [before[0] + calls, before[1] + nbytes]
-    return [Record(*key, calls, nbytes) for key, (calls, nbytes) in sorted(totals.items())]
+    # Algorithms with an underscore are those by which ranks with GPU buffers agree.
+    return [Record(*key, calls, nbytes) for key, (calls, nbytes) in sorted(totals.items()) if key[1][0] != "_"]
