@@ -23,3 +23,5 @@ for flag in NO_SLOT_ACK NO_OUTBOX_ACK NO_LOAN_ACK NEVER_AHEAD; do
 done
 check passes commit ""
 check fails commit -DNO_COMMIT
+check passes trays ""
+check fails trays -DNO_SWAP
