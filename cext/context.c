@@ -53,7 +53,7 @@ static void fill_area(struct context *context, int fd, uint64_t step) {
         atomic_store(&area->mailboxes[k].taken, member->taken);
     }
     atomic_store(&area->wavering, step);
-    context->step = context->known = step;
+    context->step = context->known = context->committed = step;
     context->outbox_step[0] = context->outbox_step[1] = step - 1;
 }
 

@@ -51,6 +51,7 @@ struct context {
     int group_count;
     bool watches_processes;
     uint64_t warned_call; /* 1 + the last one with a warning of a long wait */
+    uint64_t committed;   /* 1 + the last step that step_commit has passed */
     uint64_t generation;  /* how many communicators had the segment before this one */
     unsigned rounds;
     struct scratch scratch[SCRATCHES];

@@ -1,4 +1,4 @@
-/* The format of a node's shared memory: one area per rank, which that rank alone writes. */
+/* The format of a node's shared memory: one area per rank, which but for the trays that rank alone writes. */
 #pragma once
 #include <stdatomic.h>
 

@@ -21,6 +21,7 @@ static void move_segment(struct context *to, struct context *from) {
     to->generation = from->generation;
     to->tray_bytes = from->tray_bytes;
     to->trays_swapped = from->trays_swapped;
+    to->committed = from->committed;
     to->rounds = from->rounds;
     to->status.mechanisms = from->status.mechanisms;
     memcpy(to->outbox_step, from->outbox_step, sizeof to->outbox_step);

@@ -26,6 +26,7 @@ bool step_wait_for_all(struct context *context, uint64_t step) {
 
 bool step_commit(struct context *context) {
     uint64_t step = context->step;
+    context->committed = step + 1;
     if (atomic_load_explicit(&context->mine->wavering, memory_order_relaxed) == step)
         atomic_store_explicit(&context->mine->wavering, step - 1, memory_order_relaxed);
     /* With the fence in waver(): a member either sees all posts before it gives up, or is seen to waver. */

@@ -104,7 +104,8 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
 
 /* A wait fails only after this, and after one more test of its condition. */
 static void waver(struct context *context, const struct waiter *waiter) {
-    if (context->mine && !waiter->patient) {
+    /* Once this rank has committed to a step, a slower member must not wait for it there again. */
+    if (context->mine && !waiter->patient && context->committed != context->step + 1) {
         atomic_store_explicit(&context->mine->wavering, context->step, memory_order_relaxed);
         atomic_thread_fence(memory_order_seq_cst);
     }

@@ -27,6 +27,8 @@ from mpi4py import MPI
 
 import acoll
 from acollpy import failures
+from acollpy.context import context_of
+from acollpy.engine import calls
 
 pytestmark = pytest.mark.portable
 KINDS = [Call("allreduce", size, name) for size, name in [(8, "shm"), (LONG, "direct"), (LONG, "ring"), (8, "mpi")]]
@@ -274,3 +276,17 @@ def test_timeouts_across_nodes(ranks):
 @pytest.mark.slow
 def test_timeouts_across_many_nodes():
     job(17, other_nodes_time_out)
+
+
+@on_ranks(2, env={"ACOLL_TIMEOUT": 20})
+def test_a_rank_that_is_paused_before_the_library_call_does_not_wait_for_one_that_went_on(comm):
+    pids, values = comm.allgather(os.getpid()), np.zeros(1)
+    acoll.bcast(comm, values, algorithm="mpi")
+    comm.Barrier()
+    if comm.rank == 0:  # By now rank 1 has posted the next call.
+        time.sleep(0.005)
+        os.kill(pids[1], signal.SIGSTOP)
+        threading.Timer(0.15, os.kill, (pids[1], signal.SIGCONT)).start()
+        time.sleep(0.005)
+    acoll.bcast(comm, values, algorithm="mpi")
+    assert calls.all_on_device(context_of(comm).binding)  # A wait that starts no step.
