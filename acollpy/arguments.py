@@ -1,10 +1,12 @@
 """A call as a value, and how the MPI library makes it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from acollpy import catalog
 from acollpy.elements import AVG, Operation
 from acollpy.kinds import COLLECTIVES, REDUCTIONS, ROOTED
+from acollpy.standins import stand_in
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -30,17 +32,42 @@ class Arguments(NamedTuple):
         return COLLECTIVES[self.number]
 
 
-def for_library(call: Arguments) -> list[object]:
-    """What mpi4py's method for the collective takes after the communicator."""
+def _receives(comm: "MPI.Comm", call: Arguments) -> bool:
+    from mpi4py import MPI
+
+    if call.collective not in ROOTED:
+        return True
+    is_root = call.root == (MPI.ROOT if comm.Is_inter() else comm.Get_rank())
+    return is_root if call.collective == "reduce" else not is_root and call.root != MPI.PROC_NULL
+
+
+def _buffers(comm: "MPI.Comm", call: Arguments) -> tuple[Buffer, Buffer, Callable[[], None]]:
+    from mpi4py import MPI
+
+    if call.strict:
+        return call.sbuf, call.rbuf, lambda: None
+    collective, several = call.collective, comm.Is_inter() or comm.Get_size() > 1
+    gathers, transposes = collective.startswith("allgather"), collective.startswith("alltoall")
+    scatters = transposes or collective == "reduce_scatter_block"
+    sbuf = MPI.IN_PLACE if call.sbuf is call.rbuf and not gathers else call.sbuf
+    in_place = sbuf is None or sbuf is MPI.IN_PLACE
+    cut = gathers or transposes or (scatters and in_place)
+    opaque = collective in ("alltoall", "allgather", "bcast")  # The v forms count in elements.
+    sbuf, _ = stand_in(sbuf, "sbuf", written=False, cut=several and scatters, opaque=opaque)
+    name = "buf" if collective == "bcast" else "rbuf"
+    return sbuf, *stand_in(call.rbuf, name, written=_receives(comm, call), cut=several and cut, opaque=opaque)
+
+
+def for_library(comm: "MPI.Comm", call: Arguments) -> tuple[list[object], Callable[[], None]]:
+    """What mpi4py's method for the collective takes after the communicator, and what delivers the result afterwards."""
     from mpi4py import MPI
 
     collective = call.collective
-    twice = call.sbuf is call.rbuf and not call.strict and not collective.startswith("allgather")
-    buffers = [MPI.IN_PLACE if twice else call.sbuf, call.rbuf]
-    values: list[object] = {"barrier": [], "bcast": [call.rbuf]}.get(collective, buffers)
+    sbuf, rbuf, deliver = _buffers(comm, call)
+    values: list[object] = {"barrier": [], "bcast": [rbuf]}.get(collective, [sbuf, rbuf])
     if collective in REDUCTIONS:
         values.append(MPI.SUM if call.op is None and not call.strict else call.op)
-    return [*values, call.root] if collective in ROOTED else values
+    return [*values, call.root] if collective in ROOTED else values, deliver
 
 
 def call_library(comm: "MPI.Comm", call: Arguments, why: str) -> None:
@@ -56,4 +83,6 @@ def call_library(comm: "MPI.Comm", call: Arguments, why: str) -> None:
     if call.collective == "reduce" and not call.strict and not comm.Is_inter() and comm.Get_rank() != call.root:
         # MPI has the in-place form only on the root.
         call = call._replace(sbuf=call.rbuf if call.sbuf is None or call.sbuf is MPI.IN_PLACE else call.sbuf, rbuf=None)
-    getattr(MPI.Comm, call.collective.capitalize())(comm, *for_library(call))
+    values, deliver = for_library(comm, call)
+    getattr(MPI.Comm, call.collective.capitalize())(comm, *values)
+    deliver()

@@ -31,6 +31,9 @@ AVG = Operation.AVG
 
 
 def element_of(dtype: DTypeLike) -> int:
+    if type(dtype).__module__ == "torch":
+        name = str(dtype).removeprefix("torch.")
+        return ELEMENTS.index(name) if name in ELEMENTS else OTHER_ELEMENT
     if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows the name only with ml_dtypes.
         return ELEMENTS.index(dtype)
     found = np.dtype(dtype)

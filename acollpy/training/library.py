@@ -48,9 +48,10 @@ def post(comm: MPI.Comm, call: Arguments, why: str, ended: Callable[[], None] = 
     if flat is None or flat.by_library:
         if call.op is elements.AVG:
             raise TypeError(f"op can't be acoll.AVG here: {why}")
-        request = getattr(MPI.Comm, name.capitalize())(comm, *for_library(call))
+        values, deliver = for_library(comm, call)
+        request = getattr(MPI.Comm, name.capitalize())(comm, *values)
         counters.count(call.collective, "mpi", "mpi", flat.nbytes if flat else 0)
-        return LibraryRequest(name, [request], [lambda: call, ended])
+        return LibraryRequest(name, [request], [deliver, lambda: (call, values), ended])
     if call.collective in REDUCTIONS:
         parts, conclude = _reduce(comm, call.collective, flat.input, flat.output, flat.element, flat.op)
     else:
