@@ -1,25 +1,34 @@
-"""Loads the extension. Its shared object holds two modules: cffi's, and `calls` with the fast entry points."""
+"""Loads the extension. Its shared object holds cffi's module, and others for what has to be faster than cffi."""
 
 import importlib.machinery
 import importlib.util
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 # As in setup.py.
 AVAILABLE = sys.platform == "linux" and sys.maxsize > 2**32
 
+
+def _load(name: str, path: str) -> ModuleType:
+    loader = importlib.machinery.ExtensionFileLoader(f"acollpy.{name}", path)
+    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=path)
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    return module
+
+
 if TYPE_CHECKING:
     from acollpy import _calls as calls
+    from acollpy import _flat as flat
+    from acollpy import _rows as rows
     from acollpy._engine import ffi, lib
 elif AVAILABLE:
     from acollpy import _engine
 
     ffi, lib = _engine.ffi, _engine.lib
-    _loader = importlib.machinery.ExtensionFileLoader("acollpy._calls", _engine.__file__)
-    calls = sys.modules[_loader.name] = importlib.util.module_from_spec(
-        importlib.util.spec_from_loader(_loader.name, _loader)
-    )
+    # `_calls` is first, since it starts NumPy's API and the reductions for the others.
+    calls, rows, flat = (_load(name, _engine.__file__) for name in ("_calls", "_rows", "_flat"))
 else:
-    ffi = lib = calls = None
+    ffi = lib = calls = rows = flat = None
 
-__all__ = ["AVAILABLE", "calls", "ffi", "lib"]
+__all__ = ["AVAILABLE", "calls", "ffi", "flat", "lib", "rows"]

@@ -6,13 +6,15 @@ as it receives straight into the array. Times are medians of the slowest rank's,
 
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from turns import Result, race
 
 import acoll
 
@@ -21,26 +23,15 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from examples.maxcut.links import PlainHalo
 
 comm = MPI.COMM_WORLD
-BATCHES, BATCH_SECONDS = 9, 0.01
 
 
-def seconds(call: Callable[[Any], None], x: Any, repeats: int) -> float:
-    comm.Barrier()
-    started = time.perf_counter()
-    for _ in range(repeats):
-        call(x)
-    return float(comm.allreduce(time.perf_counter() - started, MPI.MAX)) / repeats
-
-
-def race(calls: list[Callable[[Any], None]], x: Any) -> list[float]:
+def compare(calls: list[Callable[[Any], None]], x: Any) -> list[Result]:
     results = [x.copy() for _ in calls]
     for call, result in zip(calls, results, strict=True):
         call(result)
     if not comm.allreduce(np.array_equal(*results), MPI.LAND):
         sys.exit("acoll and the baseline give different results")
-    repeats = [int(BATCH_SECONDS / seconds(call, x, 3)) + 1 for call in calls]
-    batches = [[seconds(call, x, n) for call, n in zip(calls, repeats, strict=True)] for _ in range(BATCHES)]
-    return [statistics.median(times) for times in zip(*batches, strict=True)]
+    return race([timeit.Timer(partial(call, x)) for call in calls])
 
 
 def main() -> None:
@@ -55,11 +46,10 @@ def main() -> None:
         for width in (1, 16, 64):
             x = random.random((5 * rows, width), np.float32)
             for name in ("exchange", "accumulate"):
-                plain, ours = race([getattr(peer, name) for peer in peers], x)
-                ratios.setdefault(name, []).append(plain / ours)
-                lines.append(
-                    f"| {name} | {rows} | {width} | {plain * 1e6:.1f} | {ours * 1e6:.1f} | {plain / ours:.2f} |"
-                )
+                plain, ours = compare([getattr(peer, name) for peer in peers], x)
+                ratios.setdefault(name, []).append(ours.ratio)
+                times = f"{plain.microseconds:.1f} | {ours.microseconds:.1f} | {ours.ratio:.2f}"
+                lines.append(f"| {name} | {rows} | {width} | {times} |")
     if comm.rank == 0:
         print(*lines, "", sep="\n")
         for name, each in ratios.items():

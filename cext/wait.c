@@ -32,7 +32,7 @@ static inline void relax(void) {
 #endif
 }
 
-static uint64_t now_ns(void) {
+uint64_t now_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;

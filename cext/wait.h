@@ -14,6 +14,8 @@ static inline void wait_suspend(struct context *context) {
         context->suspended = hooks.suspend();
 }
 
+uint64_t now_ns(void);
+
 /* Starts as zeros. */
 struct waiter {
     unsigned turns, looks;

@@ -1,22 +1,13 @@
 """Moves rows between an array and packed bytes: in C on the host, and by indexing on a GPU or with no engine."""
 
-import importlib.machinery
-import importlib.util
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from acollpy import elements, engine
-
-if TYPE_CHECKING:
-    from acollpy import _rows as native
-elif engine.AVAILABLE:
-    _loader = importlib.machinery.ExtensionFileLoader("acollpy._rows", engine.calls.__file__)
-    native = importlib.util.module_from_spec(importlib.util.spec_from_loader(_loader.name, _loader))
-else:
-    native = None
+from acollpy.engine import rows as native
 
 __all__ = ["Indexer", "native", "on_device", "view"]
 

@@ -1,22 +1,14 @@
 """A call's buffers as contiguous bytes on the host, whatever form the caller gave them in."""
 
-import importlib.machinery
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import _engine, elements
+from acollpy import elements, engine
 from acollpy.arguments import Arguments
-from acollpy.engine import ffi
 from acollpy.selection import Question
-
-_loader = importlib.machinery.ExtensionFileLoader("acollpy.training._flat", _engine.__file__)
-_spec = importlib.util.spec_from_loader(_loader.name, _loader)
-assert _spec is not None
-_flat = importlib.util.module_from_spec(_spec)
 
 
 class Flat:
@@ -49,16 +41,17 @@ class Flat:
         return Question(self._collective, self.nbytes, self.element, self.op, root)
 
     def finish(self) -> None:
-        _flat.finish(self._holder)
+        engine.flat.finish(self._holder)
         if self.copy_back:
             self.copy_back()
 
 
 def flatten(call: Arguments, rank: int, size: int) -> Flat | None:
     """None if a buffer is in device memory."""
-    prepared = _flat.prepare(rank, size, call.number, call.sbuf, call.rbuf, call.op, call.root, call.strict)
-    return prepared and Flat(call, size, prepared)
+    prepared = engine.flat.prepare(rank, size, call.number, call.sbuf, call.rbuf, call.op, call.root, call.strict)
+    return Flat(call, size, prepared) if prepared else None
 
 
 def _memory(address: int, nbytes: int) -> NDArray[np.uint8]:
+    ffi = engine.ffi
     return np.frombuffer(ffi.buffer(ffi.cast("char *", address), nbytes) if nbytes else bytearray(), np.uint8)

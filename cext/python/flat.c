@@ -1,5 +1,4 @@
-/* acollpy.training._flat: a call's arguments, checked and made contiguous, for Python code that makes the call itself.
- */
+/* acollpy._flat: a call's arguments, checked and made contiguous, for Python code that makes the call itself. */
 #include "arguments.h"
 
 #define CAPSULE "acollpy.flat"
@@ -48,7 +47,7 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "acollpy.training._flat", .m_size = -1,
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "acollpy._flat", .m_size = -1,
                                         .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__flat(void) { return PyModule_Create(&definition); }

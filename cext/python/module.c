@@ -19,7 +19,6 @@ static struct PyModuleDef rows_definition = {
     .m_size = -1,          .m_methods = row_functions,
 };
 
-/* Loaded after _calls, which starts NumPy's API and the reductions. */
 PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {

@@ -1,26 +1,20 @@
 #include "observer.h"
 
-#include <time.h>
+#include "../wait.h"
 
 PyObject *observer;
 static _Thread_local bool timing;
-
-static uint64_t clock_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
 
 bool observer_watches(void) { return !timing; }
 
 bool observer_find(PyObject *comm, struct binding **binding) {
     bool is_new = PyObject_TypeCheck(comm, py.comm_type) && !binding_known(comm);
-    unsigned long long started = is_new ? clock_ns() : 0;
+    unsigned long long started = is_new ? now_ns() : 0;
     if (!binding_find(comm, binding))
         return false;
     if (!is_new || !*binding || (*binding)->context->size == 1 || !observer)
         return true;
-    PyObject *result = PyObject_CallMethod(observer, "set_up", "OK", (*binding)->owner, clock_ns() - started);
+    PyObject *result = PyObject_CallMethod(observer, "set_up", "OK", (*binding)->owner, now_ns() - started);
     Py_XDECREF(result);
     return result;
 }
@@ -36,7 +30,7 @@ bool observer_begin(struct binding *binding, struct trace *trace) {
         trace->route = ROUTE_INTERCOMM;
     }
     timing = true;
-    trace->started = clock_ns();
+    trace->started = now_ns();
     return true;
 }
 
@@ -54,7 +48,7 @@ static PyObject *waits_since(const struct binding *binding, const uint64_t *befo
 }
 
 PyObject *observer_end(struct binding *binding, int collective, struct trace *trace, PyObject *result) {
-    unsigned long long elapsed = clock_ns() - trace->started;
+    unsigned long long elapsed = now_ns() - trace->started;
     timing = false;
     if (result && observer) {
         Py_DECREF(result); /* None, as the observer's is */

@@ -1,4 +1,4 @@
-"""Time spent posting and waiting, by acoll.iallreduce and by comm.Iallreduce: mpiexec -n 2 python torch_overlap.py
+"""Time spent posting and waiting, by acoll.iallreduce and by comm.Iallreduce: mpiexec -n 2 python overlap.py
 
 The work is a sleep, as when a GPU computes, or a Python loop, which needs a spare core for each rank to overlap with.
 """
