@@ -94,6 +94,7 @@ class Context:
         kept: tuple[Any, ...] = (choice,)
         if spec.algorithm.build is None or self.size == 1:
             choice.method = {"shm": lib.METHOD_SHM, "direct": lib.METHOD_DIRECT}.get(spec.name, lib.METHOD_LIBRARY)
+            choice.avoids_cma = spec.parameters.get("cma") == "no"
         else:
             program = spec.program(self.topology, self.rank, root)
             steps, runs = ffi.from_buffer("int[]", program.steps), ffi.from_buffer("int[]", program.runs)

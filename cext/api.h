@@ -105,6 +105,7 @@ enum method { METHOD_LIBRARY, METHOD_SHM, METHOD_DIRECT, METHOD_SCHEDULE };
 struct choice {
     int method;
     uint32_t fingerprint;
+    bool avoids_cma;   /* of `direct` */
     bool compare_once; /* compare the next call across nodes too */
     struct program program;
     struct tally *tally;

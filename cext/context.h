@@ -42,6 +42,7 @@ struct context {
     size_t data_offset;      /* in an area, of the data of the current step */
     size_t tray_bytes;
     bool trays_swapped;
+    bool avoids_cma;      /* in the current call */
     int transport;        /* of the current call, for the statistics */
     const char **sources; /* room for a pointer per member */
     void *suspended;      /* what hooks.suspend returned, if it has been called */

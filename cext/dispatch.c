@@ -92,6 +92,7 @@ bool dispatch(struct context *context, const struct call *call, struct choice *c
         return !context->areas || step_barrier(context);
     if (choice->method == METHOD_SHM)
         return flat[call->collective][false](context, call);
+    context->avoids_cma = choice->avoids_cma;
     if (choice->method == METHOD_DIRECT)
         return flat[call->collective][true](context, call) &&
                (context->transport == BY_SEGMENT || remote_loans_held(context));

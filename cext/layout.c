@@ -133,22 +133,22 @@ void cursor_copy(struct cursor *to, struct cursor *from, size_t bytes, bool stre
     }
 }
 
-static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, bool packing) {
+static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, bool packing, bool stream) {
     struct region region;
     struct cursor other;
     if (bytes <= cursor->left && bytes) {
         char *at = cursor_take(cursor, &bytes);
-        copy_bytes(packing ? (char *)flat : at, packing ? at : flat, bytes, false);
+        copy_bytes(packing ? (char *)flat : at, packing ? at : flat, bytes, stream);
         return;
     }
     region_set(&region, flat, bytes);
     cursor_start(&other, &region);
-    cursor_copy(packing ? &other : cursor, packing ? cursor : &other, bytes, false);
+    cursor_copy(packing ? &other : cursor, packing ? cursor : &other, bytes, stream);
 }
 
-void cursor_pack(char *to, struct cursor *from, size_t bytes) { copy_flat(from, to, bytes, true); }
+void cursor_pack(char *to, struct cursor *from, size_t bytes, bool stream) { copy_flat(from, to, bytes, true, stream); }
 
-void cursor_unpack(struct cursor *to, const char *from, size_t bytes) { copy_flat(to, from, bytes, false); }
+void cursor_unpack(struct cursor *to, const char *from, size_t bytes) { copy_flat(to, from, bytes, false, false); }
 
 void region_copy(const struct region *to, const struct region *from, bool stream) {
     struct cursor t, f;
@@ -162,10 +162,10 @@ void region_copy(const struct region *to, const struct region *from, bool stream
     cursor_copy(&t, &f, from->bytes, stream);
 }
 
-void region_pack(char *to, const struct region *from) {
+void region_pack(char *to, const struct region *from, bool stream) {
     struct region flat;
     region_set(&flat, to, from->bytes);
-    region_copy(&flat, from, false);
+    region_copy(&flat, from, stream);
 }
 
 void region_unpack(const struct region *to, const char *from) {

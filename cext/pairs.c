@@ -49,8 +49,12 @@ static void write_note(struct context *context, struct note *note, size_t room, 
             note->layout = block->layout;
         }
     }
-    if (note->way == IN_NOTE)
-        region_pack((char *)note + offsetof(struct note, data), block);
+    if (note->way != IN_NOTE)
+        return;
+    bool stream = copy_should_hand_over(block->bytes);
+    region_pack((char *)note + offsetof(struct note, data), block, stream);
+    if (stream)
+        copy_fence();
 }
 
 static bool read_lent(struct context *context, int peer, const struct note *posted, const struct region *block,

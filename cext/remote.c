@@ -20,7 +20,8 @@ struct loan remote_lend(struct context *context, const void *start, size_t bytes
         }
         return (struct loan){(uint64_t)((const char *)start - pool.base), bytes, BY_MAPPED};
     }
-    int transport = allowed(context, BY_XPMEM) ? BY_XPMEM : allowed(context, BY_CMA) ? BY_CMA : BY_SEGMENT;
+    bool by_cma = allowed(context, BY_CMA) && !context->avoids_cma;
+    int transport = allowed(context, BY_XPMEM) ? BY_XPMEM : by_cma ? BY_CMA : BY_SEGMENT;
     return (struct loan){(uintptr_t)start, bytes, (unsigned)transport};
 }
 

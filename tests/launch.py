@@ -27,6 +27,7 @@ OVER_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp
 _COMMON = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^ofi",  # Looking for a fabric takes a second of every job.
     "I_MPI_FABRICS": "shm",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

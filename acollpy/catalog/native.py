@@ -1,5 +1,6 @@
 """The algorithms for host memory that are C code, not schedules."""
 
+from acollpy.catalog.parameters import one_of
 from acollpy.catalog.registry import declare
 from acollpy.kinds import COLLECTIVES
 
@@ -17,6 +18,9 @@ declare(
     "direct",
     summary="Straight from each peer's buffer.",
     cost="one copy of each byte",
+    # With cma=no, buffers that only the kernel could copy go through the segment.
+    parameters={"cma": one_of("yes", "no")},
+    variants=lambda _: [{}, {"cma": "no"}],
     one_node=True,
     ordered=True,
 )

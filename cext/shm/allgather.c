@@ -17,7 +17,7 @@ bool shm_allgather(struct context *context, const struct call *call) {
         if (!room)
             return false;
         if (part)
-            copy_bytes(room, call->input + done, part, false);
+            copy_hand_over(room, call->input + done, part);
         step_post(context);
         if (part && own != call->input)
             copy_bytes(own + done, call->input + done, part, stream);

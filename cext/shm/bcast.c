@@ -9,7 +9,7 @@ bool shm_bcast(struct context *context, const struct call *call) {
         if (!room)
             return false;
         if (root)
-            copy_bytes(room, call->input + done, part, false);
+            copy_hand_over(room, call->input + done, part);
         step_post(context);
         if (root)
             continue;

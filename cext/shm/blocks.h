@@ -31,13 +31,17 @@ static inline char *blocks_tray(const struct context *context, int distance, boo
 /* Posts `part` bytes from `first + rank * pitch` for each peer. */
 static inline bool blocks_post(struct context *context, const char *first, size_t pitch, size_t part) {
     bool trays = blocks_on_trays(context, part);
-    char *room = step_begin(context, trays ? 0 : part * (size_t)(context->member_count - 1), true);
+    size_t bytes = trays ? 0 : part * (size_t)(context->member_count - 1);
+    bool stream = copy_should_hand_over(bytes);
+    char *room = step_begin(context, bytes, true);
     if (!room)
         return false;
     context->trays_swapped ^= trays;
     for (int k = 1; k < context->member_count; k++, room += part)
         copy_bytes(trays ? blocks_tray(context, k, true) : room, first + (size_t)step_ahead(context, k) * pitch, part,
-                   false);
+                   stream);
+    if (stream)
+        copy_fence();
     step_post(context);
     return true;
 }

@@ -11,7 +11,7 @@ static bool post_input(struct context *context, const char *input, size_t bytes,
     if (!room)
         return false;
     if (read_by_peers)
-        copy_bytes(room, input, bytes, false);
+        copy_hand_over(room, input, bytes);
     step_post(context);
     return true;
 }
@@ -48,14 +48,16 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
     char *room = step_begin(context, part, true);
     if (!room)
         return false;
-    copy_bytes(room, input, start, false);
-    copy_bytes(room + end, input + end, part - end, false);
+    copy_hand_over(room, input, start);
+    copy_hand_over(room + end, input + end, part - end);
     step_post(context);
     if (!await_sources(context, input, start) || !(room = step_begin(context, slice, true)))
         return false;
-    fold(context, call, room, end - start);
+    fold(context, call, call->output ? call->output + done + start : room, end - start);
+    if (call->output && call->collective == ALLREDUCE)
+        copy_hand_over(room, call->output + done + start, end - start);
     step_post(context);
-    for (int k = 0; call->output && k < context->member_count; k++) {
+    for (int k = 1; call->output && k < context->member_count; k++) {
         int peer = step_ahead(context, k);
         if (!step_await(context, peer))
             return false;

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 struct xpmem_addr {
@@ -51,12 +52,12 @@ static bool told_to_fail(const char *function) {
 
 static bool aligned(uint64_t value) { return value % (uint64_t)getpagesize() == 0; }
 
-static int open_by_inode(int pid, uint64_t inode) {
+static int open_by_inode(int pid, dev_t device, uint64_t inode) {
     for (int fd = 0; fd < 1024; fd++) {
         char path[64];
         struct stat file;
         snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, fd);
-        if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == inode)
+        if (stat(path, &file) == 0 && file.st_dev == device && file.st_ino == inode)
             return open(path, O_RDWR);
     }
     return -1;
@@ -67,13 +68,15 @@ static bool fill(const struct attachment *attachment, uint64_t wanted) {
     char line[512], rights[8];
     int pid = grants[attachment->grant].pid;
     unsigned long start = 0, end = 0, offset = 0, inode = 0;
+    unsigned major = 0, minor = 0;
     snprintf(line, sizeof line, "/proc/%d/maps", pid);
     FILE *maps = fopen(line, "r");
     while (maps && end <= wanted && fgets(line, sizeof line, maps))
-        sscanf(line, "%lx-%lx %7s %lx %*s %lu", &start, &end, rights, &offset, &inode);
+        sscanf(line, "%lx-%lx %7s %lx %x:%x %lu", &start, &end, rights, &offset, &major, &minor, &inode);
     if (maps)
         fclose(maps);
-    int fd = start <= wanted && wanted < end && rights[3] == 's' ? open_by_inode(pid, inode) : -1;
+    int fd =
+        start <= wanted && wanted < end && rights[3] == 's' ? open_by_inode(pid, makedev(major, minor), inode) : -1;
     if (fd < 0)
         return false;
     uint64_t low = start > attachment->source ? start : attachment->source;

@@ -32,6 +32,15 @@ def test_direct_takes_the_best_mechanism_that_is_allowed(comm):
                 check(limited, collective, 40_001, shared=comm.rank == 1, **options)
 
 
+@on_ranks(2, 3)
+def test_direct_without_cma_maps_what_it_can_and_otherwise_takes_the_segment(comm):
+    for collective, in_place in itertools.product(DIRECT, (False, True)):
+        options = {"algorithm": "direct:cma=no", "in_place": in_place}
+        assert check(comm, collective, 40_001, **options)[1] == "segment"
+        assert check(comm, collective, 40_001, shared=True, **options)[1] == "mapped"
+        assert check(comm, collective, 40_001, shared=comm.rank == 1, **options)[1] == "segment"
+
+
 @on_ranks(3)
 def test_some_ranks_may_be_in_place_and_others_not(comm):
     for collective, algorithm in itertools.product(DIRECT, ("shm", "direct")):
