@@ -44,9 +44,9 @@ def stats() -> list[Record]:
     """What this rank has called so far: a record for each collective, algorithm and transport."""
     totals = {key: list(values) for key, values in list(_counted_here.items())}
     for key, counted in list(_tallies.items()):
-        for transport, calls, nbytes in zip(TRANSPORTS, counted.calls, counted.bytes, strict=True):
+        for k, calls in enumerate(counted.calls):
             if calls:
-                before = totals.get((*key, transport), [0, 0])
-                totals[*key, transport] = [before[0] + calls, before[1] + nbytes]
+                before = totals.get((*key, TRANSPORTS[k]), [0, 0])
+                totals[*key, TRANSPORTS[k]] = [before[0] + calls, before[1] + counted.bytes[k]]
     # Algorithms with an underscore are those by which ranks with GPU buffers agree.
     return [Record(*key, calls, nbytes) for key, (calls, nbytes) in sorted(totals.items()) if key[1][0] != "_"]

@@ -91,8 +91,8 @@ def ran(action):
     """The collective, algorithm and transport of the one call that `action` makes."""
     before = counts()
     action()
-    ((key, calls),) = (counts() - before).items()
-    assert calls == 1
+    ((key, calls),) = counts().items() - before.items()
+    assert calls == before[key] + 1
     return key
 
 
