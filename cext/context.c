@@ -133,11 +133,12 @@ static void free_scratch(struct scratch *scratch) {
 }
 
 void context_close(struct context *context) {
+    /* After a failure, messages from other nodes may still be on their way into the scratch memory. */
+    bool in_use = context->status.failure.fault && context->member_count < context->size;
+    for (int k = 0; k < SCRATCHES && !in_use; k++)
+        free_scratch(&context->scratch[k]);
     context_leave(context);
     context_detach(context);
-    /* After a failure, the library may still have messages on their way into the scratch memory. */
-    for (int k = 0; k < SCRATCHES && !context->status.failure.fault; k++)
-        free_scratch(&context->scratch[k]);
 }
 
 void context_destroy(struct context *context) {

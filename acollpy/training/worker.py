@@ -67,8 +67,9 @@ class Worker:
             if taken:
                 taken.release()
             _run(job, future)
+            # The exit waits for this too: torch aborts if Python ends while a daemon thread is freeing a tensor.
+            del item, job, future
             self._unfinished.pop()
-            del item, job, future  # They hold the caller's buffers.
 
 
 def _run(job: Callable[[], object], future: Future[None]) -> None:

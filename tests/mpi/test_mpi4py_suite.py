@@ -9,7 +9,7 @@ import tarfile
 import pytest
 from launch import mpiexec, run
 
-import acoll
+from acollpy import catalog
 from acollpy.kinds import COLLECTIVES
 
 # Runs the tests whose names match argv[1], and says which algorithms served them.
@@ -36,7 +36,7 @@ def pattern_for(collectives):
 
 def forcings():
     """Sets of one algorithm for each collective, which between them have every built-in one that runs on a node."""
-    names = [[f"{collective}={name}" for name in acoll.algorithms(collective)] for collective in COLLECTIVES]
+    names = [[f"{collective}={name}" for name in catalog.names(collective, "host")] for collective in COLLECTIVES]
     return [list(filter(None, row)) for row in itertools.zip_longest(*names)]
 
 

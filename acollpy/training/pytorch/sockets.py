@@ -4,6 +4,7 @@ A sender connects at its first message to a rank. From its first receive on, a r
 so a send never waits for its own receive to be posted.
 """
 
+import atexit
 import contextlib
 import os
 import socket
@@ -70,6 +71,7 @@ class SocketMail:
         with self._lock:
             if self._acceptor.ident is None:
                 self._acceptor.start()
+                atexit.register(self._await_readers)
             index = next((k for k, early in enumerate(self._early) if receive.accepts(*early[:2])), None)
             if index is not None:
                 receive.complete(*self._early.pop(index)[::2])
@@ -85,6 +87,13 @@ class SocketMail:
             sender.close()
         self._listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread that accepts.
         self._listener.close()
+        atexit.unregister(self._await_readers)
+        self._await_readers()
+
+    def _await_readers(self) -> None:
+        """They let go of tensors under the lock, and torch aborts if Python ends meanwhile."""
+        if self._lock.acquire(timeout=1):  # In a forked child nobody would release it.
+            self._lock.release()
 
     def _write(self, data: Bytes, to: int, tag: int) -> None:
         try:
