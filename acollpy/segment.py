@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from acollpy.engine import ffi, lib
+
 FOLDER = "/dev/shm"
 
 
@@ -29,7 +31,9 @@ def _offer(descriptor: int, path: str, size: int) -> Offer:
 @contextlib.contextmanager
 def anonymous(size: int) -> Iterator[Offer]:
     """Takes no room in /dev/shm, but peers must be allowed to see this process in /proc."""
-    descriptor = os.memfd_create("acoll-segment", os.MFD_CLOEXEC)
+    descriptor = lib.anonymous_file(b"acoll-segment")
+    if descriptor < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
     try:
         yield _offer(descriptor, f"/proc/{os.getpid()}/fd/{descriptor}", size)
     finally:

@@ -7,6 +7,7 @@ import shlex
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -202,8 +203,14 @@ def counted() -> str:
 
 @section
 def tuner() -> str:
-    tuned, checked = launch("-m acoll tune"), launch("benchmarks/check_table.py")
-    return verbatim("\n".join([*tuned.splitlines()[-1:], *checked.splitlines()[-1:]]))
+    started = time.monotonic()
+    launch("-m acoll tune")
+    seconds = time.monotonic() - started
+    try:
+        checked = launch("benchmarks/check_table.py")
+    except subprocess.CalledProcessError as beyond:  # A miss is a figure too.
+        checked = beyond.output
+    return f"Tuning took {seconds:.0f} s. " + checked.split("\n\n")[-1].strip()
 
 
 @section
@@ -218,7 +225,7 @@ def fft() -> str:
 
 @section
 def torch() -> str:
-    return verbatim(launch("benchmarks/torch_allreduce.py"))
+    return verbatim(launch("benchmarks/torch_allreduce.py", flags=f"{BOUND[OPEN_MPI]} -x GLOO_SOCKET_IFNAME=lo"))
 
 
 @section

@@ -168,4 +168,7 @@ struct xpmem_library {
 };
 int xpmem_start(const struct xpmem_library *library);
 
+/* memfd_create, which conda's Python lacks, as does glibc before 2.27. */
+int anonymous_file(const char *name);
+
 bool pool_holds(const void *address, size_t bytes);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "window.h"
@@ -40,7 +40,8 @@ static void fill_area(struct context *context, int fd, uint64_t step) {
     area->segment_fd = fd;
     area->xpmem_segid = xpmem_segid();
     area->address = (uintptr_t)area;
-    if (getrandom(&area->token, sizeof area->token, GRND_NONBLOCK) < 0)
+    enum { NONBLOCKING = 1 }; /* glibc has no getrandom before 2.25 */
+    if (syscall(SYS_getrandom, &area->token, sizeof area->token, NONBLOCKING) < 0)
         area->token = area->address * 0x9e3779b97f4a7c15u + (uint64_t)area->pid;
     for (int k = 0; k < SLOTS; k++) {
         atomic_store(&area->slots[k].step, step);

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "layout.h"
@@ -74,12 +75,17 @@ static size_t limit_of(int resource, size_t share) {
     return getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur / share;
 }
 
+int anonymous_file(const char *name) {
+    enum { CLOSE_ON_EXEC = 1 };
+    return (int)syscall(SYS_memfd_create, name, CLOSE_ON_EXEC);
+}
+
 static void open_pool(void) {
     size_t page = (size_t)getpagesize(), half_of_memory = (size_t)sysconf(_SC_PHYS_PAGES) * page / 2;
     size_t capacity = least(half_of_memory, least(limit_of(RLIMIT_AS, 8), limit_of(RLIMIT_FSIZE, 1))) / page * page;
     struct stat file;
     void *base = MAP_FAILED;
-    int fd = memfd_create("acoll-arrays", MFD_CLOEXEC);
+    int fd = anonymous_file("acoll-arrays");
     if (fd < 0)
         return;
     if (fchmod(fd, 0600) == 0 && ftruncate(fd, (off_t)capacity) == 0 && fstat(fd, &file) == 0)

@@ -95,6 +95,8 @@ def test_shared_arrays_are_plain_ones_without_memfd():
 
 
 def test_dev_shm_is_small_and_then_full():
+    if launch.vendor() == "Intel MPI":
+        pytest.skip("Intel MPI itself dies of SIGBUS when /dev/shm is full")
     run(2, shm_fills_up, with_own_shm("64m"), OVER_TCP)
 
 

@@ -33,6 +33,11 @@ def test_the_alias_has_the_public_names_and_no_others():
         assert callable(getattr(acoll, name)) and getattr(acoll, name).__doc__, name
 
 
+def test_a_python_without_memfd_create_like_condas_gets_a_segment():
+    check = "assert [record.transport for record in acoll.stats()] == ['segment']"
+    python(2, f"import os\nvars(os).pop('memfd_create', None){USE}{check}")
+
+
 def test_elsewhere_than_on_linux_calls_go_to_the_library():
     program = """
         import sys, numpy as np, pytest
