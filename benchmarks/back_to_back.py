@@ -30,7 +30,10 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--thread-level", default="multiple")
     parser.add_argument("--json", action="store_true", help="print each row as JSON")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.copy and (options.in_place or not set(options.collectives) <= {"alltoall", "allreduce"}):
+        parser.error("--copy needs an input and an output of one size: alltoall or allreduce, not in place")
+    return options
 
 
 def measure(collective: str, size: int, options: argparse.Namespace) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -81,12 +82,13 @@ def verbatim(text: str) -> str:
 def hardware() -> str:
     ask = "python -c 'from acollpy import machine; print(machine.mpi_name())'"
     libraries = ", ".join(shell(ask, library).strip() for library in folders)
-    return f"{machine.cpu_name()}, {os.cpu_count()} cores; {libraries}."
+    model = re.findall(r"^(?:cpu )?(family|model)\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
+    return f"{machine.cpu_name()} ({', '.join(map(' '.join, model))}), {os.cpu_count()} cores; {libraries}."
 
 
 @section
 def libraries() -> str:
-    named = {f"{name}, {library}": race(name, library=library) for name in MAIN for library in folders}
+    named = {f"{name}, {library}": race(name, 5, library=library) for name in MAIN for library in folders}
     times = [
         [f"{name}, {who}", *(number(row[f"{who} us"]) for row in named[f"{name}, {OPEN_MPI}"])]
         for name in MAIN
@@ -100,7 +102,7 @@ def libraries() -> str:
 def collectives() -> str:
     names = ("allgather", "allgatherv", "alltoallv", "alltoallw", "reduce_scatter_block", "reduce", "bcast")
     (barrier,) = race("barrier")
-    return f"{ratios({name: race(name, jobs=1) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
+    return f"{ratios({name: race(name) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
 
 
 @section
@@ -166,7 +168,7 @@ def crowded() -> str:
 
 @section
 def network() -> str:
-    arguments = "--sizes 8 128 1K 4K 32K --turns 5"
+    arguments = "--sizes 8 128 1K 4K 32K --turns 21"
     named = {
         f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=TCP) for name in MAIN for n in (16, 32)
     }

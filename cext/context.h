@@ -39,13 +39,14 @@ struct context {
     uint64_t known;          /* every member has posted this one */
     uint64_t first_step;     /* of the current call */
     uint64_t outbox_step[2]; /* the last one that filled each outbox */
+    bool outbox;             /* that of the last step that needed one */
     size_t data_offset;      /* in an area, of the data of the current step */
     size_t tray_bytes;
-    bool trays_swapped;
-    bool avoids_cma;      /* in the current call */
-    int transport;        /* of the current call, for the statistics */
-    const char **sources; /* room for a pointer per member */
-    void *suspended;      /* what hooks.suspend returned, if it has been called */
+    uint32_t swapped_zones; /* of the trays, a bit for each */
+    bool avoids_cma;        /* in the current call */
+    int transport;          /* of the current call, for the statistics */
+    const char **sources;   /* room for a pointer per member */
+    void *suspended;        /* what hooks.suspend returned, if it has been called */
     struct status status;
     struct member *members;
     int *member_of; /* by rank; -1 on other nodes */

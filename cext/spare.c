@@ -20,8 +20,9 @@ static void move_segment(struct context *to, struct context *from) {
     to->watches_processes = from->watches_processes;
     to->generation = from->generation;
     to->tray_bytes = from->tray_bytes;
-    to->trays_swapped = from->trays_swapped;
+    to->swapped_zones = from->swapped_zones;
     to->committed = from->committed;
+    to->outbox = from->outbox;
     to->rounds = from->rounds;
     to->status.mechanisms = from->status.mechanisms;
     memcpy(to->outbox_step, from->outbox_step, sizeof to->outbox_step);

@@ -24,8 +24,9 @@ static inline char *step_begin(struct context *context, size_t bytes, bool writi
         /* Not in the flag's line, which a spinning reader would take away between the data and the flag. */
         context->data_offset = slot + offsetof(struct slot, far);
     } else {
-        uint64_t *filled = &context->outbox_step[step & 1];
-        context->data_offset = offsetof(struct area, outboxes) + (step & 1) * OUTBOX_BYTES;
+        context->outbox = !context->outbox;
+        uint64_t *filled = &context->outbox_step[context->outbox];
+        context->data_offset = offsetof(struct area, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
         if (writing && reached(*filled, needed))
             needed = *filled + 1;
         if (writing)

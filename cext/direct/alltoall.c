@@ -24,8 +24,8 @@ bool direct_alltoall(struct context *context, const struct call *call) {
     bool in_place = call->input == call->output, stream = copy_should_stream(whole), reachable;
     if (!direct_lend(context, call, whole, in_place ? whole : 0) || !direct_await(context, &reachable))
         return false;
-    for (int k = 0; k < context->member_count; k++)
-        reachable &= (direct_loans(context, k).output.bytes != 0) == in_place;
+    for (int k = 0; reachable && k < context->member_count; k++)
+        reachable = (direct_loans(context, k).output.bytes != 0) == in_place;
     if (!reachable)
         return shm_alltoall(context, call);
 

@@ -17,7 +17,7 @@ struct loans {
 /* Posts the first step. A buffer of 0 bytes isn't lent. */
 bool direct_lend(struct context *context, const struct call *call, size_t input_bytes, size_t output_bytes);
 
-/* Awaits all members' loans. */
+/* Awaits all members' loans, unless this one's own settle it that they go through the segment. */
 bool direct_await(struct context *context, bool *reachable);
 
 /* Valid until the second step. */

@@ -16,13 +16,16 @@ bool direct_lend(struct context *context, const struct call *call, size_t input_
     return true;
 }
 
+static bool in_reach(const struct context *context, int member) {
+    struct loans loans = direct_loans(context, member);
+    return loans.input.transport != BY_SEGMENT && loans.output.transport != BY_SEGMENT;
+}
+
 bool direct_await(struct context *context, bool *reachable) {
-    if (!step_await_all(context))
+    *reachable = in_reach(context, context->me);
+    if (*reachable && !step_await_all(context))
         return false;
-    *reachable = true;
-    for (int k = 0; k < context->member_count; k++) {
-        struct loans loans = direct_loans(context, k);
-        *reachable &= loans.input.transport != BY_SEGMENT && loans.output.transport != BY_SEGMENT;
-    }
+    for (int k = 1; *reachable && k < context->member_count; k++)
+        *reachable = in_reach(context, step_ahead(context, k));
     return true;
 }

@@ -1,10 +1,11 @@
 #include "rows.h"
 
 #include "../copy.h"
+#include "../layout.h"
 #include "../reduce.h"
 #include "view.h"
 
-enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24 };
+enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24, TILE_BYTES = 16 << 10 };
 
 enum verb { GATHER, SCATTER, ADD };
 
@@ -14,6 +15,7 @@ struct rows {
     const int64_t *index;
     ptrdiff_t stride;
     size_t count, bytes, length; /* of the index, a row and the array */
+    size_t later;                /* entries of the index after those `count` */
 };
 
 #define INLINE static inline __attribute__((always_inline))
@@ -31,7 +33,7 @@ INLINE void copy_row(char *to, const char *from, size_t bytes, size_t move) {
 
 /* The hardware can't guess an index. Short rows need no help, as many of their loads are in flight anyway. */
 INLINE void fetch_ahead(struct rows rows, size_t k) {
-    if (k + ROWS_AHEAD >= rows.count)
+    if (k + ROWS_AHEAD >= rows.count + rows.later)
         return;
     uintptr_t row = (uintptr_t)rows.start + (uintptr_t)rows.index[k + ROWS_AHEAD] * (uintptr_t)rows.stride;
     for (size_t offset = 0; offset < rows.bytes && offset < 4 * CACHE_LINE; offset += CACHE_LINE)
@@ -75,6 +77,28 @@ INLINE bool copy_rows(struct rows rows, bool gather) {
     default:
         return copy_in_moves(rows, gather, 0);
     }
+}
+
+/* Peers read the packed rows next, so many go by way of a tile in L1, from where they can be streamed. */
+static bool gather_rows(struct rows rows) {
+    _Alignas(CACHE_LINE) char tile[TILE_BYTES];
+    bool tiled = rows.bytes <= TILE_BYTES && copy_should_hand_over(rows.count * rows.bytes);
+    for (size_t done = 0; done < rows.count;) {
+        struct rows some = rows;
+        if (tiled) {
+            some.packed = tile;
+            some.index += done;
+            some.count = least(TILE_BYTES / rows.bytes, rows.count - done);
+            some.later = rows.count - done - some.count;
+        }
+        if (!copy_rows(some, true))
+            return false;
+        if (tiled)
+            copy_bytes(rows.packed + done * rows.bytes, tile, some.count * rows.bytes, true);
+        done += some.count;
+    }
+    copy_fence();
+    return true;
 }
 
 #define DEFINE_ADD(name, type)                                                                                         \
@@ -149,7 +173,9 @@ INLINE PyObject *run(enum verb verb, PyObject *const *args, Py_ssize_t count) {
     if (!rows.count || !rows.bytes)
         Py_RETURN_NONE;
     PyThreadState *thread = rows.count * rows.bytes < KEEP_GIL_BELOW ? NULL : PyEval_SaveThread();
-    bool done = verb == ADD ? add_rows(rows, (int)element) : copy_rows(rows, verb == GATHER);
+    bool done = verb == ADD      ? add_rows(rows, (int)element)
+                : verb == GATHER ? gather_rows(rows)
+                                 : copy_rows(rows, false);
     if (thread)
         PyEval_RestoreThread(thread);
     return done ? Py_NewRef(Py_None) : PyErr_Format(PyExc_IndexError, "an index is beyond the array");

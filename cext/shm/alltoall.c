@@ -16,7 +16,11 @@ bool shm_exchange_blocks(struct context *context, const struct call *call, size_
             int peer = step_ahead(context, k);
             if (!step_await(context, peer))
                 return false;
-            copy_bytes(call->output + (size_t)peer * call->bytes + done, blocks_from(context, k, part), part, stream);
+            char *block = call->output + (size_t)peer * call->bytes + done;
+            for (size_t at = 0, piece; at < part; at += piece) {
+                piece = blocks_piece(context, part, at);
+                copy_bytes(block + at, blocks_from(context, k, part, at), piece, stream);
+            }
         }
         step_complete(context);
     }

@@ -8,11 +8,14 @@ bool shm_fold_blocks(struct context *context, const struct call *call, size_t pi
         part = blocks_part(context, call->bytes - done);
         if (!blocks_post(context, call->input + done, pitch, part) || !step_await_all(context))
             return false;
-        context->sources[context->me] = call->input + (size_t)context->me * pitch + done;
-        for (int k = 1; k < context->member_count; k++)
-            context->sources[step_ahead(context, k)] = blocks_from(context, k, part);
-        reduce_fold(call->output + done, context->sources, context->member_count, part / element_bytes[call->element],
-                    call->element, call->op);
+        for (size_t at = 0, piece; at < part; at += piece) {
+            piece = blocks_piece(context, part, at);
+            context->sources[context->me] = call->input + (size_t)context->me * pitch + done + at;
+            for (int k = 1; k < context->member_count; k++)
+                context->sources[step_ahead(context, k)] = blocks_from(context, k, part, at);
+            reduce_fold(call->output + done + at, context->sources, context->member_count,
+                        piece / element_bytes[call->element], call->element, call->op);
+        }
     }
     return true;
 }

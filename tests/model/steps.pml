@@ -18,7 +18,7 @@ Area area[RANKS];
 
 /* The call that starts at each step, which the first rank to get there picks. Rank 0 is the root. */
 mtype kind[STEPS + 1];
-bool large[STEPS + 1];
+bool large[STEPS + 2];
 
 #define POSTED(rank, s) (area[rank].flag[(s) % SLOTS] >= (s))
 #define AHEAD(k) ((me + (k)) % RANKS)
@@ -28,15 +28,16 @@ bool large[STEPS + 1];
 inline step_begin(in_outbox) {
     d_step {
         step++;
+        box = box ^ large[step];
 #ifndef NO_SLOT_ACK
         needed = LATER(step - SLOTS + 1, 0);
 #endif
         if
         :: in_outbox ->
 #ifndef NO_OUTBOX_ACK
-            needed = (filled[step % 2] -> LATER(needed, filled[step % 2] + 1) : needed);
+            needed = (filled[box] -> LATER(needed, filled[box] + 1) : needed);
 #endif
-            filled[step % 2] = step
+            filled[box] = step
         :: else
         fi
     }
@@ -48,7 +49,7 @@ inline step_begin(in_outbox) {
         needed = 0
     }
     if
-    :: in_outbox -> area[me].outbox[step % 2] = step
+    :: in_outbox -> area[me].outbox[box] = step
     :: else
     fi
 }
@@ -60,7 +61,7 @@ inline step_post() {
 
 inline step_await(peer, in_outbox) {
     POSTED(peer, step);
-    assert(area[peer].slot[step % SLOTS] == step && (!in_outbox || area[peer].outbox[step % 2] == step))
+    assert(area[peer].slot[step % SLOTS] == step && (!in_outbox || area[peer].outbox[box] == step))
 }
 
 inline step_await_all(in_outbox) {
@@ -71,6 +72,7 @@ inline step_await_all(in_outbox) {
 
 active [RANKS] proctype member() {
     byte me = _pid, step, known, needed, filled[2];
+    bit box;
     do
     :: step >= STEPS -> break
     :: else ->

@@ -41,6 +41,14 @@ def test_direct_without_cma_maps_what_it_can_and_otherwise_takes_the_segment(com
         assert check(comm, collective, 40_001, shared=comm.rank == 1, **options)[1] == "segment"
 
 
+@on_ranks(2, 3)
+def test_trays_serve_any_sequence_of_sizes(comm):
+    random = np.random.default_rng(7)
+    for collective, dtype in itertools.product(DIRECT[:4] * 15, ("u1", "G")):
+        count = int(random.integers(1, 80_000)) // np.dtype(dtype).itemsize
+        check(comm, collective, count, dtype, algorithm="shm", in_place=count % 2 == 0)
+
+
 @on_ranks(3)
 def test_some_ranks_may_be_in_place_and_others_not(comm):
     for collective, algorithm in itertools.product(DIRECT, ("shm", "direct")):
