@@ -5,7 +5,7 @@
 #if defined(__x86_64__)
 #include <immintrin.h>
 
-/* From about 2 KiB glibc uses `rep movsb`, which on AMD's Zen runs ten times slower than this loop when the two
+/* From about 2 KiB glibc uses `rep movsb`, which on AMD's Zen 3 runs ten times slower than this loop when the two
  * addresses are nearly equal modulo 4 KiB, as those of NumPy arrays often are. */
 __attribute__((target("avx2"))) static inline void copy_avx2(char *to, const char *from, size_t bytes, bool stream) {
     memcpy(to, from, 64);
