@@ -32,7 +32,7 @@ static bool contiguous(const struct transfer *transfer) {
 static bool start_messages(struct context *context, struct round *round, struct transfer *transfer) {
     char *start = transfer->packed ? transfer->packed : transfer->regions->start;
     if (transfer->packed && transfer->sending)
-        cursor_pack(start, &transfer->cursor, transfer->bytes, false);
+        cursor_pack(start, &transfer->cursor, transfer->bytes);
     for (size_t done = 0; done < transfer->bytes; done += MPI_PIECE) {
         struct request *request = &round->requests[round->request_count++];
         int bytes = (int)least(MPI_PIECE, transfer->bytes - done), rank = transfer->rank;
@@ -134,10 +134,7 @@ static void send_pieces(struct context *context, const struct round *round, stru
         uint32_t turn = member->sent & 1;
         size_t offset = (size_t)round->buffer * CHANNEL_BYTES + transfer->room + turn * transfer->piece_bytes;
         size_t bytes = least(transfer->left, transfer->piece_bytes);
-        bool stream = copy_should_hand_over(bytes);
-        cursor_pack((char *)context->mine->channels + offset, &transfer->cursor, bytes, stream);
-        if (stream)
-            copy_fence();
+        cursor_hand_over((char *)context->mine->channels + offset, &transfer->cursor, bytes);
         mailbox->pieces[turn].offset = (uint32_t)offset;
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);

@@ -146,7 +146,14 @@ static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, boo
     cursor_copy(packing ? &other : cursor, packing ? cursor : &other, bytes, stream);
 }
 
-void cursor_pack(char *to, struct cursor *from, size_t bytes, bool stream) { copy_flat(from, to, bytes, true, stream); }
+void cursor_pack(char *to, struct cursor *from, size_t bytes) { copy_flat(from, to, bytes, true, false); }
+
+void cursor_hand_over(char *to, struct cursor *from, size_t bytes) {
+    bool stream = copy_should_hand_over(bytes);
+    copy_flat(from, to, bytes, true, stream);
+    if (stream)
+        copy_fence();
+}
 
 void cursor_unpack(struct cursor *to, const char *from, size_t bytes) { copy_flat(to, from, bytes, false, false); }
 
@@ -162,10 +169,10 @@ void region_copy(const struct region *to, const struct region *from, bool stream
     cursor_copy(&t, &f, from->bytes, stream);
 }
 
-void region_pack(char *to, const struct region *from, bool stream) {
+void region_pack(char *to, const struct region *from) {
     struct region flat;
     region_set(&flat, to, from->bytes);
-    region_copy(&flat, from, stream);
+    region_copy(&flat, from, false);
 }
 
 void region_unpack(const struct region *to, const char *from) {

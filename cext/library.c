@@ -98,7 +98,7 @@ static bool prepare(struct context *context, const struct call *call, size_t lim
         out->start = packed;
     for (size_t k = 0; out->packed_bytes && k < size; k++)
         if (out->counts[k])
-            region_pack(packed + out->offsets[k], &call->sends[k], false);
+            region_pack(packed + out->offsets[k], &call->sends[k]);
     return true;
 }
 

@@ -49,12 +49,11 @@ static void write_note(struct context *context, struct note *note, size_t room, 
             note->layout = block->layout;
         }
     }
-    if (note->way != IN_NOTE)
-        return;
-    bool stream = copy_should_hand_over(block->bytes);
-    region_pack((char *)note + offsetof(struct note, data), block, stream);
-    if (stream)
-        copy_fence();
+    if (note->way == IN_NOTE) {
+        struct cursor cursor;
+        cursor_start(&cursor, block);
+        cursor_hand_over((char *)note + offsetof(struct note, data), &cursor, block->bytes);
+    }
 }
 
 static bool read_lent(struct context *context, int peer, const struct note *posted, const struct region *block,

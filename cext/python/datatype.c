@@ -131,6 +131,6 @@ bool items_pack(const struct items *items, char *packed, bool unpacking) {
     if (unpacking)
         region_unpack(&region, packed);
     else
-        region_pack(packed, &region, false);
+        region_pack(packed, &region);
     return true;
 }

@@ -81,21 +81,18 @@ INLINE bool copy_rows(struct rows rows, bool gather) {
 
 /* Peers read the packed rows next, so many go by way of a tile in L1, from where they can be streamed. */
 static bool gather_rows(struct rows rows) {
+    if (rows.bytes > TILE_BYTES || !copy_should_hand_over(rows.count * rows.bytes))
+        return copy_rows(rows, true);
     _Alignas(CACHE_LINE) char tile[TILE_BYTES];
-    bool tiled = rows.bytes <= TILE_BYTES && copy_should_hand_over(rows.count * rows.bytes);
-    for (size_t done = 0; done < rows.count;) {
-        struct rows some = rows;
-        if (tiled) {
-            some.packed = tile;
-            some.index += done;
-            some.count = least(TILE_BYTES / rows.bytes, rows.count - done);
-            some.later = rows.count - done - some.count;
-        }
+    struct rows some = rows;
+    some.packed = tile;
+    for (size_t done = 0; done < rows.count; done += some.count) {
+        some.index = rows.index + done;
+        some.count = least(TILE_BYTES / rows.bytes, rows.count - done);
+        some.later = rows.count - done - some.count;
         if (!copy_rows(some, true))
             return false;
-        if (tiled)
-            copy_bytes(rows.packed + done * rows.bytes, tile, some.count * rows.bytes, true);
-        done += some.count;
+        copy_bytes(rows.packed + done * rows.bytes, tile, some.count * rows.bytes, true);
     }
     copy_fence();
     return true;
