@@ -30,7 +30,7 @@ endif
 	pytest -q
 
 test-portable: install $(VENV)/portable.done
-	$(BIN)/pytest -q -m 'portable and not slow' tests/mpi tests/faults
+	$(BIN)/pytest -q -m 'portable and not slow'
 
 test-slow: install $(VENV)/test.done
 	pytest -q -m slow

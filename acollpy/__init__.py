@@ -4,16 +4,19 @@ import atexit as _atexit
 import os as _os
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from acollpy import engine as _loaded
-from acollpy import presence as _presence
-from acollpy.arrays import empty, shared_arrays, zeros
-from acollpy.choosing import algorithms, explain, load_table, register_algorithm, set_selector
-from acollpy.counters import stats
+from acollpy.api.algorithms import algorithms, explain, load_table, register_algorithm, set_selector
+from acollpy.api.nonblocking import iallgather, iallreduce, ialltoall, ibcast, ireduce_scatter_block
 from acollpy.dropin import install, wrap
-from acollpy.elements import AVG
-from acollpy.errors import CollectiveTimeout, Error, MismatchError, PeerLostError, TableError
 from acollpy.halo import Halo
-from acollpy.training import iallgather, iallreduce, ialltoall, ibcast, init_torch, ireduce_scatter_block, join
+from acollpy.model.elements import AVG
+from acollpy.model.errors import CollectiveTimeout, Error, MismatchError, PeerLostError, TableError
+from acollpy.runtime import engine as _loaded
+from acollpy.runtime import presence as _presence
+from acollpy.runtime.arrays import empty, shared_arrays, zeros
+from acollpy.runtime.stats import stats
+from acollpy.torch_backend import init_torch
+from acollpy.torch_backend import register_when_imported as _register_when_imported
+from acollpy.uneven.join import join
 
 if _TYPE_CHECKING or _loaded.AVAILABLE:
     from acollpy._calls import (
@@ -31,7 +34,7 @@ if _TYPE_CHECKING or _loaded.AVAILABLE:
 
     _atexit.register(_presence.say_goodbye, _os.getpid())
 else:
-    from acollpy.portable import (
+    from acollpy.fallback.portable import (
         allgather,
         allgatherv,
         allreduce,
@@ -43,6 +46,8 @@ else:
         reduce,
         reduce_scatter_block,
     )
+
+_register_when_imported()
 
 __version__ = "0.1.0"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from acollpy.arguments import Arguments, Buffer, Op
+from acollpy.model.arguments import Arguments, Buffer, Op
 
 def alltoall(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
     """Send block k of sbuf to rank k, and receive block k of rbuf from it."""

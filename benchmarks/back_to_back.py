@@ -13,7 +13,7 @@ import mpi4py
 import numpy as np
 
 import acoll
-from acollpy.text import parse_size
+from acollpy.base.text import parse_size
 
 SIZES = "8 512 4K 32K 256K 2M 16M"
 LIBRARY, AUTOMATIC, COPY = "mpi4py", "acoll", "copy"

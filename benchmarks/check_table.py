@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 
 import acoll
 from acollpy import catalog
+from acollpy.base.text import format_size
 from acollpy.bench import flags, job, rules
 from acollpy.bench.judge import Outcome, hopeful, pool
-from acollpy.kinds import COLLECTIVES
-from acollpy.text import format_size
+from acollpy.model.collectives import COLLECTIVES
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -47,7 +47,7 @@ def remeasure(comm: "MPI.Intracomm", options: argparse.Namespace) -> dict[str, d
     from acollpy.bench import tuner
     from acollpy.bench.arena import MpiArena
     from acollpy.bench.buffers import HostBuffers
-    from acollpy.context import context_of
+    from acollpy.runtime.context import context_of
 
     tasks = tuner.plan(options.collectives or COLLECTIVES, [comm.size], options.message_size)
     arenas = {task: MpiArena(comm, task.collective, HostBuffers(options.shared)) for task in tasks}

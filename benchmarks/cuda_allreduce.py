@@ -10,12 +10,12 @@ import time
 import numpy as np
 from mpi4py import MPI
 
+from acollpy.base.text import format_size, parse_size
 from acollpy.bench.cuda import CudaBuffers
 from acollpy.bench.judge import LIBRARY
 from acollpy.bench.timing import AUTOMATIC, Contender
 from acollpy.bench.workload import Workload
 from acollpy.cuda import driver
-from acollpy.text import format_size, parse_size
 
 SPEED_UPS = {1 << 10: 2, 1 << 20: 10, 16 << 20: 100}
 SHARE_OF_COPY = 0.7

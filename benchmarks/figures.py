@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from acollpy import machine
+from acollpy.base import machine
+from acollpy.base.text import format_size
 from acollpy.bench import results
-from acollpy.text import format_size
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/performance.md"
@@ -80,7 +80,7 @@ def verbatim(text: str) -> str:
 
 @section
 def hardware() -> str:
-    ask = "python -c 'from acollpy import machine; print(machine.mpi_name())'"
+    ask = "python -c 'from acollpy.base import machine; print(machine.mpi_name())'"
     libraries = ", ".join(shell(ask, library).strip() for library in folders)
     model = re.findall(r"^(?:cpu )?(family|model)\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
     return f"{machine.cpu_name()} ({', '.join(map(' '.join, model))}), {os.cpu_count()} cores; {libraries}."

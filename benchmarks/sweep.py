@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from acollpy.bench import flags, suites
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
 
 ACOLL = [sys.executable, "-m", "acoll"]
 

@@ -4,59 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum collective {
-    ALLTOALL,
-    ALLTOALLV,
-    ALLTOALLW,
-    ALLGATHER,
-    ALLGATHERV,
-    ALLREDUCE,
-    REDUCE_SCATTER_BLOCK,
-    REDUCE,
-    BCAST,
-    BARRIER,
-    COLLECTIVES
-};
-
-/* TYPE_OTHER travels as bytes, and has no reduction kernels. */
-enum element {
-    TYPE_BOOL,
-    TYPE_INT8,
-    TYPE_UINT8,
-    TYPE_INT16,
-    TYPE_UINT16,
-    TYPE_INT32,
-    TYPE_UINT32,
-    TYPE_INT64,
-    TYPE_UINT64,
-    TYPE_FLOAT16,
-    TYPE_BFLOAT16,
-    TYPE_FLOAT32,
-    TYPE_FLOAT64,
-    TYPE_LONGDOUBLE,
-    TYPE_COMPLEX64,
-    TYPE_COMPLEX128,
-    TYPE_CLONGDOUBLE,
-    TYPE_OTHER
-};
-
-/* OP_OTHER is any operation that only the MPI library can apply. */
-enum operation {
-    OP_SUM,
-    OP_PROD,
-    OP_MIN,
-    OP_MAX,
-    OP_LAND,
-    OP_LOR,
-    OP_LXOR,
-    OP_BAND,
-    OP_BOR,
-    OP_BXOR,
-    OP_AVG,
-    OP_OTHER
-};
-
-enum transport { BY_LOCAL, BY_SEGMENT, BY_MAPPED, BY_XPMEM, BY_CMA, BY_MPI, TRANSPORTS };
+#include "model.h"
 
 /* What all ranks must agree on in a call. */
 struct signature {

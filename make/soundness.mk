@@ -2,12 +2,15 @@
 .PHONY: stress sanitize sanitize-suite sanitize-threads check-native check-model check-arm64
 
 NATIVE ?= build/native
-CORE := $(filter-out cext/python/%,$(wildcard cext/*.c cext/*/*.c))
-CORE_HEADERS := $(wildcard cext/*.h cext/*.inc cext/*/*.h tests/native/*.h)
-CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -ffp-contract=off -fopenmp-simd -Wall -Wextra -Werror -Icext
+CORE := $(filter-out cext/python/%,$(shell find cext -name '*.c'))
+CORE_HEADERS := $(shell find cext tests/native -name '*.h' -o -name '*.inc') $(NATIVE)/model.h
+CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -ffp-contract=off -fopenmp-simd -Wall -Wextra -Werror -Icext -I$(NATIVE)
 ASAN := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # Fails unless the program $(1) is there, which Debian's packages $(2) bring.
 need = @command -v $(1) >/dev/null || { echo "$@ needs $(1): apt-get install $(2)"; exit 1; }
+
+$(NATIVE)/model.h: cext/header.py acollpy/model/collectives.py acollpy/model/enums.py
+	@$(PYTHON) $< $(NATIVE)
 
 # The rules for the harnesses in $(NATIVE)/$(1), by the compiler and flags $(2).
 define harnesses
@@ -19,7 +22,7 @@ $(addprefix $(NATIVE)/$(1)/,bounds kernels threads): $(NATIVE)/$(1)/%: $(NATIVE)
 endef
 $(eval $(call harnesses,plain,$(CC) -O0))
 $(eval $(call harnesses,asan,$(CC) $(ASAN)))
-# TSan ignores fences. They order only what follows a failure, which tests/model/commit.pml covers.
+# TSan ignores fences. They order only what follows a failure, which tests/protocol/commit.pml covers.
 $(eval $(call harnesses,tsan,$(CC) -O1 -g -fsanitize=thread -Wno-tsan))
 $(eval $(call harnesses,arm64,aarch64-linux-gnu-gcc -O3))
 
@@ -29,7 +32,7 @@ SEED ?= 0
 
 stress: install
 	for job in $(STRESS); do \
-	  PYTHONPATH=.:tests $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
+	  PYTHONPATH=.:tests:tests/support $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
 	done
 
 check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads
@@ -46,7 +49,7 @@ sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/asan/threads $(NATIVE)/asan/b
 
 # In a copy of the tree, so that the checkout keeps its fast extension. Python and MPI leak by design.
 SANITIZED := build/sanitized
-SUITE ?= tests/mpi tests/faults
+SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/uneven tests/faults
 
 sanitize-suite: install $(VENV)/test.done
 	rm -rf $(SANITIZED)
@@ -61,13 +64,13 @@ sanitize-suite: install $(VENV)/test.done
 
 check-model:
 	$(call need,spin,spin)
-	sh tests/model/check.sh build/model
+	sh tests/protocol/check.sh build/model
 
 check-arm64: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
 check-arm64: install $(VENV)/portable.done
 	$(call need,aarch64-linux-gnu-gcc,gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 	$(call need,qemu-aarch64,qemu-user)
 	$(MAKE) $(addprefix $(NATIVE)/arm64/,bounds kernels threads)
-	PYTHONPATH=.:tests python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
+	PYTHONPATH=.:tests:tests/support python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
 	qemu-aarch64 $(NATIVE)/arm64/bounds
 	qemu-aarch64 $(NATIVE)/arm64/threads 500

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mpi4py import MPI
 
 from acollpy import __version__, catalog
+from acollpy.base.text import format_size
 from acollpy.bench import job, latency, workload
 from acollpy.bench.buffers import HostBuffers
 from acollpy.bench.columns import FORCED_NOTE, Columns
@@ -13,8 +14,7 @@ from acollpy.bench.cuda import buffers_for
 from acollpy.bench.judge import LIBRARY
 from acollpy.bench.results import Measurement
 from acollpy.bench.timing import AUTOMATIC, Contender
-from acollpy.context import context_of
-from acollpy.text import format_size
+from acollpy.runtime.context import context_of
 
 # OSU's defaults, as iterations and warm-ups.
 _SMALL_LIMIT, _SMALL, _LARGE = 8192, (1000, 100), (100, 10)

@@ -9,8 +9,8 @@ import mpi4py
 import numpy
 
 import acollpy
+from acollpy.base.machine import cpu_name, mpi_name
 from acollpy.bench.flags import THREAD_LEVELS
-from acollpy.machine import cpu_name, mpi_name
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -33,7 +33,7 @@ def describe_job(comm: "MPI.Intracomm") -> dict[str, str]:
     """Collective."""
     from mpi4py import MPI
 
-    from acollpy.context import context_of
+    from acollpy.runtime.context import context_of
 
     context = context_of(comm)
     levels = (MPI.THREAD_SINGLE, MPI.THREAD_FUNNELED, MPI.THREAD_SERIALIZED, MPI.THREAD_MULTIPLE)

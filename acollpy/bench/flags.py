@@ -5,8 +5,8 @@ import math
 import os
 from pathlib import Path
 
-from acollpy.kinds import COLLECTIVES, MEMORIES
-from acollpy.text import nearest, parse_size
+from acollpy.base.text import nearest, parse_size
+from acollpy.model.collectives import COLLECTIVES, MEMORIES
 
 THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
 

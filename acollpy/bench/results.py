@@ -9,7 +9,7 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from acollpy.text import read_text, write_atomically
+from acollpy.base.text import read_text, write_atomically
 
 FORMAT = "acoll-results"
 # A new optional key keeps the version, since readers skip keys that they don't know. A change of meaning raises

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from acollpy.bench.search import Findings
-from acollpy.topology import Topology
+from acollpy.model.topology import Topology
 from acollpy.tuning import Rule
 
 # A measurement at either end of this range also speaks for the sizes beyond it.

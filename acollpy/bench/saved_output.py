@@ -11,7 +11,7 @@ from typing import Any
 
 from acollpy.bench.columns import AUTOMATIC_MARK, FORCED_NOTE
 from acollpy.bench.results import Measurement, Results, printable
-from acollpy.kinds import COLLECTIVES, REDUCTIONS
+from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # How Open MPI (--tag-output), Hydra (-prepend-rank) and srun (--label) mark a line with its rank.

@@ -8,13 +8,13 @@ from statistics import geometric_mean
 from mpi4py import MPI
 
 from acollpy import catalog
+from acollpy.base.text import format_size
 from acollpy.bench import job, rules, workload
 from acollpy.bench.arena import MpiArena
 from acollpy.bench.buffers import HostBuffers
 from acollpy.bench.search import Findings, Search
-from acollpy.context import context_of
-from acollpy.text import format_size
-from acollpy.topology import Topology
+from acollpy.model.topology import Topology
+from acollpy.runtime.context import context_of
 from acollpy.tuning import Rule
 
 # Every rank of a node allocates two such buffers at once.

@@ -6,7 +6,7 @@ import numpy as np
 from mpi4py import MPI
 
 from acollpy.bench.buffers import Array, HostBuffers
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
 
 DATATYPES: dict[str, np.dtype[Any]] = {
     "MPI_CHAR": np.dtype(np.int8),

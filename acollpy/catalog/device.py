@@ -3,8 +3,8 @@
 import functools
 
 from acollpy.catalog import registry
-from acollpy.elements import ELEMENTS, OPERATIONS
-from acollpy.kinds import COLLECTIVES, REDUCTIONS
+from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.model.elements import ELEMENTS, OPERATIONS
 
 # The collectives that have more than `staged`.
 ON_DEVICE = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "bcast")

@@ -2,7 +2,7 @@
 
 from acollpy.catalog.parameters import one_of
 from acollpy.catalog.registry import declare
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
 
 declare(COLLECTIVES, "mpi", summary="The MPI library's own collective.", cost="the library's")
 declare(

@@ -12,8 +12,8 @@ The others take lg m rounds between nodes, and lg p for each tree within a node.
 
 from acollpy.catalog import binomial, bruck, linear, recursive_doubling
 from acollpy.catalog.registry import algorithm
+from acollpy.model.topology import Topology
 from acollpy.schedule import Blocks, Plan, join
-from acollpy.topology import Topology
 
 Node = tuple[int, ...]
 

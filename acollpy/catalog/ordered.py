@@ -8,8 +8,8 @@ Cost: 1 round of n-1 messages of one slice, and for allreduce and reduce a secon
 """
 
 from acollpy.catalog.registry import algorithm
+from acollpy.model.topology import Topology
 from acollpy.schedule import Blocks, Plan
-from acollpy.topology import Topology
 
 
 def _peers(plan: Plan) -> list[int]:

@@ -17,8 +17,8 @@ from collections.abc import Iterator, Mapping
 from acollpy.catalog import bruck, linear, pairwise
 from acollpy.catalog.parameters import integer, one_of
 from acollpy.catalog.registry import algorithm
+from acollpy.model.topology import Topology
 from acollpy.schedule import Blocks, Plan
-from acollpy.topology import Topology
 
 _BASES = {"linear": linear.exchange, "pairwise": pairwise.exchange, "bruck": bruck.exchange}
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from acollpy.catalog.parameters import Parameter
 from acollpy.catalog.spelling import suggest
-from acollpy.kinds import COLLECTIVES, MEMORIES, REDUCTIONS
-from acollpy.topology import Topology
+from acollpy.model.collectives import COLLECTIVES, MEMORIES, REDUCTIONS
+from acollpy.model.topology import Topology
 
 Build = TypeVar("Build", bound=Callable[..., None])
 # The sets of parameters that are worth timing on a topology.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from acollpy.catalog.parameters import int_or_text
 from acollpy.catalog.registry import Algorithm, generation, lookup, names
 from acollpy.catalog.spelling import suggest
-from acollpy.kinds import MEMORIES, ROOTED
+from acollpy.model.collectives import MEMORIES, ROOTED
+from acollpy.model.topology import Topology
 from acollpy.schedule import Plan, Program, Report, ScheduleError, Unsupported, build_plan, checksum, lower, verify
-from acollpy.topology import Topology
 
 
 @dataclass(frozen=True)

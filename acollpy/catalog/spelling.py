@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from acollpy.text import nearest
+from acollpy.base.text import nearest
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from acollpy.catalog.parameters import Parameter, int_or_text
 from acollpy.catalog.registry import Algorithm, enter, lookup, names, summary_of
 from acollpy.catalog.spec import Spec
-from acollpy.kinds import REDUCTIONS, ROOTED
+from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.topology import Topology
 from acollpy.schedule import SCHEDULED
-from acollpy.topology import Topology
 
 # Larger counts come first: with one or two ranks, ahead and behind are the same peer and a fault says little.
 _TRIALS = (

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import acollpy
-from acollpy import engine, machine, portable, settings, tuning
+from acollpy import tuning
+from acollpy.base import machine
+from acollpy.fallback import portable
+from acollpy.runtime import engine, settings
 
 Row = tuple[str, str]
 
@@ -65,8 +68,8 @@ def _basics() -> Iterator[Row]:
 def _engine(chosen: settings.Settings) -> Iterator[Row]:
     from mpi4py import MPI
 
-    from acollpy import xpmem
-    from acollpy.context import context_of
+    from acollpy.runtime import xpmem
+    from acollpy.runtime.context import context_of
 
     yield "kernels", engine.ffi.string(engine.lib.reduce_instructions()).decode()
     context = context_of(MPI.COMM_WORLD)

@@ -5,9 +5,9 @@ import shlex
 import sys
 from pathlib import Path
 
+from acollpy.base.text import read_text
 from acollpy.bench import flags, results, saved_output, suites
 from acollpy.bench.description import describe_host
-from acollpy.text import read_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from acollpy.base.text import write_atomically
 from acollpy.bench import flags, results
 from acollpy.bench.report import arrange
-from acollpy.text import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

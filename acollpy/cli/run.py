@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-from acollpy import settings
 from acollpy.dropin import launcher
+from acollpy.runtime import settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,9 @@
 import argparse
 import sys
 
-from acollpy import kinds, tuning
-from acollpy.text import write_atomically
+from acollpy import tuning
+from acollpy.base.text import write_atomically
+from acollpy.model import collectives
 from acollpy.tuning import display, openmpi_classic, openmpi_json
 from acollpy.tuning.table import NODES
 
@@ -15,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="table_action", required=True, metavar="{show,convert}")
     show = actions.add_parser("show", help="print a table's rules")
     show.add_argument("file", nargs="?", metavar="FILE", help="a table in any format (default: the built-in one)")
-    show.add_argument("--collective", type=str.lower, choices=kinds.COLLECTIVES, metavar="NAME", help="only this one")
+    show.add_argument(
+        "--collective", type=str.lower, choices=collectives.COLLECTIVES, metavar="NAME", help="only this one"
+    )
     show.add_argument("--ranks", type=int, metavar="N", help="only the rules for this many ranks")
     convert = actions.add_parser("convert", help="write a table in another format")
     convert.add_argument("file", metavar="FILE", help="acoll's, Open MPI's or MPICH's table")

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from statistics import geometric_mean
 
+from acollpy.base.machine import cpu_name, mpi_name
 from acollpy.bench import flags, job, rules
 from acollpy.bench.description import describe_job
 from acollpy.catalog.device import ON_DEVICE
-from acollpy.kinds import COLLECTIVES
-from acollpy.machine import cpu_name, mpi_name
+from acollpy.model.collectives import COLLECTIVES
 from acollpy.tuning import Table, store
 
 
@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     comm = job.world(options.thread_level)
     from acollpy.bench import tuner
     from acollpy.bench.cuda import buffers_for
-    from acollpy.context import context_of
+    from acollpy.runtime.context import context_of
 
     if comm.size == 1:
         raise ValueError("tuning needs several ranks, placed as in your jobs: mpiexec -n 4 acoll tune")

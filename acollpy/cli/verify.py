@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterable
 
 from acollpy import catalog
-from acollpy.kinds import REDUCTIONS, ROOTED
+from acollpy.base.text import format_size, parse_size
+from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.topology import Topology
 from acollpy.schedule import Report
-from acollpy.text import format_size, parse_size
-from acollpy.topology import Topology
 
 # A proof takes time and memory in proportion to the square of the ranks.
 _MOST_RANKS = 1024

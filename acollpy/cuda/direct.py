@@ -11,7 +11,7 @@ from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import SCRATCH_BYTES, Gpu
 from acollpy.cuda.job import Job, piece_of
 from acollpy.cuda.team import Team
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
 
 # Whether a rank lends scratch memory, the generation of its exports, its pitch, and loans for input and output.
 _NOTE = struct.Struct("?QQ" + 2 * "QQ64s")

@@ -10,10 +10,8 @@ from typing import Any
 
 from mpi4py import MPI
 
-from acollpy import catalog, counters
-from acollpy.arguments import Arguments
+from acollpy import catalog
 from acollpy.catalog.device import ON_DEVICE
-from acollpy.context import Context
 from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, operands, packing, staged
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
@@ -22,10 +20,13 @@ from acollpy.cuda.operands import Operands
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.team import Team, team_of
 from acollpy.cuda.views import ForeignMemory, View, view_of
-from acollpy.engine import calls, lib
-from acollpy.errors import Error
-from acollpy.kinds import REDUCTIONS, ROOTED
-from acollpy.selection import STAGING, Question
+from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.errors import Error
+from acollpy.runtime import stats
+from acollpy.runtime.context import Context
+from acollpy.runtime.engine import calls, lib
+from acollpy.runtime.selection import STAGING, Question
 
 # Each algorithm, and its transport in the statistics.
 _ALGORITHMS: dict[str, tuple[Callable[[Team, Gpu, Job], None], str]] = {
@@ -134,7 +135,7 @@ def _as_host(
     fresh = collective == "bcast" or (collective in ON_DEVICE and not operands.is_in_place(call))
     overwritten = written and whole and fresh
     mirror.run(call, sent, received, host_call, written=written, overwritten=overwritten, memory_order=call.strict)
-    counters.count(collective, "staged", "pinned", _nbytes(call, sent, received, context.size if context else 1))
+    stats.count(collective, "staged", "pinned", _nbytes(call, sent, received, context.size if context else 1))
 
 
 def _nbytes(call: Arguments, sent: View | None, received: View | None, size: int) -> int:
@@ -163,7 +164,7 @@ def _alone(call: Arguments, found: Operands, gpu: Gpu) -> bool:
             _join(gpu, other, stream)
             driver.copy(receive.address, send.address, found.block, stream)
             _part(gpu, found, stream, other)
-    counters.count(call.collective, "direct", "local", found.block)
+    stats.count(call.collective, "direct", "local", found.block)
     return True
 
 
@@ -247,7 +248,7 @@ def _attempt(
         except Unavailable as reason:
             team.rule_out(name, str(reason))
             continue
-        counters.count(collective, name, transport, nbytes)
+        stats.count(collective, name, transport, nbytes)
         return None
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import cffi
 
-from acollpy.errors import Error
+from acollpy.model.errors import Error
 
 # Device addresses and the driver's handles are all words.
 DECLARATIONS = """

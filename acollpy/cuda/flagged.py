@@ -2,15 +2,15 @@
 
 import functools
 
-from acollpy import failures
 from acollpy.cuda import driver, kernels
 from acollpy.cuda.driver import CONSTANTS, CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.kernels import BLOCKS, HEADER_BYTES, THREADS, TILE
 from acollpy.cuda.team import Team
-from acollpy.errors import CollectiveTimeout
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.errors import CollectiveTimeout
+from acollpy.runtime import failures
 
 # Seconds for which a kernel spins when ACOLL_TIMEOUT is unset.
 PATIENCE = 600.0

@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import arrays
 from acollpy.cuda import driver
 from acollpy.cuda.driver import CONSTANTS, CudaError
+from acollpy.runtime import arrays
 
 PINNED_BYTES = 16 << 20
 SCRATCH_BYTES = 64 << 20

@@ -8,8 +8,8 @@ from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job
 from acollpy.cuda.operands import OPS
 from acollpy.cuda.team import Team
-from acollpy.elements import ELEMENTS
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.elements import ELEMENTS
 
 
 def run(team: Team, _gpu: Gpu, job: Job) -> None:

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from acollpy import elements
-from acollpy.context import Context
 from acollpy.cuda.job import Job
-from acollpy.engine import calls, lib
-from acollpy.errors import MismatchError
-from acollpy.kinds import COLLECTIVES, REDUCTIONS
-from acollpy.selection import ACROSS_NODES, ON_NODE
+from acollpy.model import elements
+from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.model.errors import MismatchError
+from acollpy.runtime.context import Context
+from acollpy.runtime.engine import calls, lib
+from acollpy.runtime.selection import ACROSS_NODES, ON_NODE
 
 T = TypeVar("T")
 

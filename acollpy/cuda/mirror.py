@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import elements
-from acollpy.arguments import Arguments
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import PINNED_BYTES
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.views import BFLOAT16, View
+from acollpy.model import elements
+from acollpy.model.arguments import Arguments
 
 _ALIGNMENT = 64
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from acollpy import datatypes, elements
-from acollpy.arguments import Arguments
 from acollpy.cuda.views import View
-from acollpy.engine import lib
-from acollpy.kinds import REDUCTIONS
+from acollpy.model import elements
+from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import REDUCTIONS
+from acollpy.runtime import datatypes
+from acollpy.runtime.engine import lib
 
 OPS = [*(getattr(MPI, name) for name in elements.OPERATIONS[: lib.OP_AVG]), elements.AVG]
 _OP_NUMBERS = {id(op): number for number, op in enumerate(OPS)} | {id(None): lib.OP_SUM}

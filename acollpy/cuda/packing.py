@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 
-from acollpy.arguments import Buffer
 from acollpy.cuda import driver, kernels
 from acollpy.cuda.mirror import mirrors
 from acollpy.cuda.operands import Operand, Operands
 from acollpy.cuda.views import View
-from acollpy.engine import calls
-from acollpy.selection import ON_NODE
+from acollpy.model.arguments import Buffer
+from acollpy.runtime.engine import calls
+from acollpy.runtime.selection import ON_NODE
 
 
 @contextlib.contextmanager

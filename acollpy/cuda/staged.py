@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import elements
-from acollpy.arguments import Arguments
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import PINNED_BYTES, Gpu
 from acollpy.cuda.job import Job, piece_of
@@ -14,9 +12,11 @@ from acollpy.cuda.mirror import as_bfloat16
 from acollpy.cuda.operands import OPS
 from acollpy.cuda.team import Team
 from acollpy.cuda.views import BFLOAT16
-from acollpy.engine import calls
-from acollpy.kinds import COLLECTIVES, REDUCTIONS
-from acollpy.selection import STAGING
+from acollpy.model import elements
+from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.runtime.engine import calls
+from acollpy.runtime.selection import STAGING
 
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:

@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from acollpy.context import Context
 from acollpy.cuda import aware, driver, gpu, ipc, kernels
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.link import Link
-from acollpy.selection import Question
+from acollpy.runtime.context import Context
+from acollpy.runtime.selection import Question
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acollpy import elements
 from acollpy.cuda import driver, gpu
 from acollpy.cuda.driver import LEGACY_STREAM
+from acollpy.model import elements
 
 _DL_HOST, _DL_CUDA = (1, 3), (2, 13)
 _DL_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, TypeVar
 
-from acollpy import engine
+from acollpy.runtime import engine
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from mpi4py import MPI
 
-from acollpy.engine import calls, ffi
+from acollpy.runtime.engine import calls, ffi
 
 Comm = TypeVar("Comm", bound=MPI.Comm)
 

@@ -66,16 +66,16 @@ class Program:
 
     def _install(self) -> None:
         _acollpy().install()
-        if "profile" in self._features and _acollpy().engine.AVAILABLE:
+        if "profile" in self._features and _acollpy().runtime.engine.AVAILABLE:
             from acollpy.dropin.profiling import Profile
 
             self._profile = Profile()
 
     def _share_arrays(self) -> None:
         # When it is acollpy that imports NumPy, it lacks this name until its own hook runs.
-        if hasattr(_acollpy(), "arrays") and not self._shares:
+        if hasattr(_acollpy(), "empty") and not self._shares:
             self._shares = True
-            _acollpy().arrays.share_from_now_on()
+            _acollpy().runtime.arrays.share_from_now_on()
 
     def run(self, kind: str, target: str, arguments: list[str]) -> None:
         try:

@@ -11,9 +11,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from acollpy import presence
 from acollpy.dropin import summary
 from acollpy.dropin.recorder import Recorder
+from acollpy.runtime import presence
 
 
 class Profile:

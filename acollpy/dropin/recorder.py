@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 
 from mpi4py import MPI
 
-from acollpy import counters
-from acollpy.context import Context
 from acollpy.dropin import communicators
 from acollpy.dropin.summary import Kind, RankProfile, Totals
-from acollpy.engine import calls
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
+from acollpy.runtime import stats
+from acollpy.runtime.context import Context
+from acollpy.runtime.engine import calls
 
 # The algorithm to show, and why the call passed through, for each `enum route` of cext/python/observer.h.
 ROUTES = (
@@ -62,7 +62,7 @@ class Recorder:
         return list(self._world_ranks)
 
     def result(self) -> RankProfile:
-        algorithms, rows = counters.algorithms_by_tally(), defaultdict[Kind, Totals](Totals)
+        algorithms, rows = stats.algorithms_by_tally(), defaultdict[Kind, Totals](Totals)
         for key, values in list(self._totals.items()):
             if not isinstance(key, Kind):
                 collective, route, tally, size_class = key

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import engine, portable
-from acollpy.errors import Error
+from acollpy.fallback import portable
 from acollpy.halo import rows
+from acollpy.model.errors import Error
+from acollpy.runtime import engine
 
 if TYPE_CHECKING:
     from mpi4py import MPI

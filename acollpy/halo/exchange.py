@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from acollpy import arrays, elements, engine
-from acollpy.errors import Error
 from acollpy.halo import rows
 from acollpy.halo.directory import Side, calls, find_pattern
 from acollpy.halo.rows import Indexer, native
+from acollpy.model import elements
+from acollpy.model.errors import Error
+from acollpy.runtime import arrays, engine
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from acollpy import counters, failures
-from acollpy.context import context_of
-from acollpy.errors import CollectiveTimeout, Error, MismatchError
+from acollpy.model.errors import CollectiveTimeout, Error, MismatchError
+from acollpy.runtime import failures, stats
+from acollpy.runtime.context import context_of
 
 # The engine's own messages on this communicator have the tags 0 and 1.
 _TAG = 72
@@ -46,7 +46,7 @@ class Neighbours:
             _abandoned.append(requests)
             self._failure = str(error) or type(error).__name__
             raise
-        counters.count("alltoallv", "halo", "mpi", sum(sbuf[1]))
+        stats.count("alltoallv", "halo", "mpi", sum(sbuf[1]))
 
 
 def _messages(array: Any, counts: list[int], offsets: list[int], _type: object) -> list[tuple[int, memoryview]]:

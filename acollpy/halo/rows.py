@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy import elements, engine
-from acollpy.engine import rows as native
+from acollpy.model import elements
+from acollpy.runtime import engine
+from acollpy.runtime.engine import rows as native
 
 __all__ = ["Indexer", "native", "on_device", "view"]
 

@@ -5,7 +5,9 @@ from itertools import chain
 from operator import index
 from typing import SupportsIndex
 
-INPUT, OUTPUT, SCRATCH = range(3)
+from acollpy.model.enums import BUFFERS
+
+INPUT, OUTPUT, SCRATCH = map(BUFFERS.index, ("input", "output", "scratch"))
 _BUFFER_NAMES = ("input", "output", "scratch")
 
 # A block's id is buffer * BUFFER_SPAN + index. Plain integers keep a proof for hundreds of ranks quick.

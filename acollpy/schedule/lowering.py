@@ -5,10 +5,11 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from acollpy.model.enums import VERBS
 from acollpy.schedule.blocks import BUFFER_SPAN
 from acollpy.schedule.plan import Plan
 
-SEND, RECEIVE, WAIT, COPY, REDUCE = range(5)
+SEND, RECEIVE, WAIT, COPY, REDUCE = map(VERBS.index, ("send", "receive", "wait", "copy", "reduce"))
 
 
 @dataclass(frozen=True)

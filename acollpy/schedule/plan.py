@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from operator import index
 from typing import NamedTuple
 
-from acollpy.errors import Error
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.errors import Error
+from acollpy.model.topology import Topology
 from acollpy.schedule.blocks import INPUT, OUTPUT, SCRATCH, Blocks
-from acollpy.topology import Topology
 
 SCHEDULED = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "reduce", "bcast")
 _SPLITTABLE = ("allreduce", "reduce", "bcast")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from acollpy.kinds import REDUCTIONS
+from acollpy.model.collectives import REDUCTIONS
 from acollpy.schedule.blocks import block_name
 from acollpy.schedule.plan import Plan, ScheduleError, fault
 from acollpy.schedule.simulation import Rank, Simulation

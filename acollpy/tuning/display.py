@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from acollpy.kinds import COLLECTIVES
-from acollpy.text import format_size
+from acollpy.base.text import format_size
+from acollpy.model.collectives import COLLECTIVES
 from acollpy.tuning.table import Rule
 
 

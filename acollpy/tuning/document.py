@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from acollpy.text import nearest, parse_size
+from acollpy.base.text import nearest, parse_size
 
 MAX_DEPTH = 64
 

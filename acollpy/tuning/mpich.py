@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from acollpy import kinds
-from acollpy.text import nearest
+from acollpy.base.text import nearest
+from acollpy.model import collectives
 from acollpy.tuning.bands import FINE_EDGES, Span
 from acollpy.tuning.document import Flaw, Node, known, quote
 from acollpy.tuning.importing import Importer
 from acollpy.tuning.table import MAX_BYTES, Table
 
 _BLOCKING = (
-    *kinds.COLLECTIVES,
+    *collectives.COLLECTIVES,
     *("gather", "gatherv", "scatter", "scatterv", "reduce_scatter", "scan", "exscan"),
     *("neighbor_allgather", "neighbor_allgatherv", "neighbor_alltoall", "neighbor_alltoallv", "neighbor_alltoallw"),
 )
@@ -74,7 +74,7 @@ def read(root: Node, source: str, everywhere: bool) -> Table:
     if not named:
         raise Flaw(root.line, "this MPICH selection names no collective")
     for collective, line in named.items():
-        if collective in kinds.COLLECTIVES:
+        if collective in collectives.COLLECTIVES:
             _Selection(importer, collective, tree).add(line)
         elif collective in _BLOCKING:
             importer.skip(collective)

@@ -3,8 +3,8 @@
 import json
 from dataclasses import fields
 
-from acollpy import kinds
 from acollpy.catalog import parse
+from acollpy.model import collectives
 from acollpy.tuning.document import Flaw, Node
 from acollpy.tuning.table import MAX_BYTES, MAX_RANKS, NODES, Rule, Table
 
@@ -35,8 +35,8 @@ def read(root: Node, source: str) -> Table:
 def _rule(node: Node) -> Rule:
     given = node.fields(("collective", "algorithm"), CONDITIONS)
     given = {key: value for key, value in given.items() if not (key.startswith("max_") and value.is_infinite())}
-    collective = given["collective"].choice(kinds.COLLECTIVES, "collective")
-    memory = given["memory"].choice(kinds.MEMORIES, "memory") if "memory" in given else None
+    collective = given["collective"].choice(collectives.COLLECTIVES, "collective")
+    memory = given["memory"].choice(collectives.MEMORIES, "memory") if "memory" in given else None
     try:
         algorithm = str(parse(collective, given["algorithm"].string(), memory))
     except ValueError as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from acollpy import kinds
+from acollpy.model import collectives
 from acollpy.tuning.bands import FINE_EDGES, Span, Step, bands, first_match, ranges
 from acollpy.tuning.importing import Importer
 from acollpy.tuning.table import MAX_BYTES, MAX_RANKS, Rule, Table
@@ -66,7 +66,7 @@ def algorithm_name(collective: str, number: int) -> str:
 
 
 def import_groups(importer: Importer, collective: str, groups: Sequence[Group], line: int) -> None:
-    if collective not in kinds.COLLECTIVES:
+    if collective not in collectives.COLLECTIVES:
         importer.skip(collective)
         return
     by_total = collective in _SIZED_BY_TOTAL
@@ -98,7 +98,7 @@ def export_groups(table: Table, nodes: str) -> tuple[dict[str, list[Group]], lis
     """
     groups: dict[str, list[Group]] = {}
     notes = ["left out: the rules for cuda memory"] if any(rule.memory == "cuda" for rule in table.rules) else []
-    for collective in sorted(kinds.COLLECTIVES, key=COLLECTIVES.index):
+    for collective in sorted(collectives.COLLECTIVES, key=COLLECTIVES.index):
         rules = [r for r in table.rules if r.collective == collective and r.memory != "cuda"]
         rules = [rule for rule in rules if rule.nodes in (None, nodes)]
         if lost := dict.fromkeys(rule.algorithm for rule in rules if not _exported_name(rule)):

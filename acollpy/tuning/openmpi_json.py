@@ -2,7 +2,7 @@
 
 import json
 
-from acollpy import kinds
+from acollpy.model import collectives
 from acollpy.tuning import openmpi
 from acollpy.tuning.bands import Span
 from acollpy.tuning.document import Flaw, Node, known
@@ -59,7 +59,7 @@ def _span(importer: Importer, collective: str, node: Node) -> Span:
     algorithm = given["alg"]
     if not isinstance(algorithm.value, str) or algorithm.value.strip().isdigit():
         name = openmpi.algorithm_name(collective, algorithm.integer(0, 255))
-    elif collective in kinds.COLLECTIVES:
+    elif collective in collectives.COLLECTIVES:
         name = algorithm.choice(openmpi.algorithm_names(collective), f"Open MPI algorithm for {collective}")
     else:
         name = algorithm.value

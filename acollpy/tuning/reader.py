@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from acollpy.errors import TableError
-from acollpy.text import format_size, read_text
+from acollpy.base.text import format_size, read_text
+from acollpy.model.errors import TableError
 from acollpy.tuning import document, native
 from acollpy.tuning.table import Table
 

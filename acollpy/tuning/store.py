@@ -11,9 +11,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from acollpy.errors import TableError
-from acollpy.kinds import MEMORIES
-from acollpy.text import write_atomically
+from acollpy.base.text import write_atomically
+from acollpy.model.collectives import MEMORIES
+from acollpy.model.errors import TableError
 from acollpy.tuning import document, native, reader
 from acollpy.tuning.table import NODES, Rule, Table
 

@@ -1,8 +1,8 @@
 /* The handlers' functions may run without the GIL. What the pool doesn't take goes to NumPy's own handler. */
-#include "allocator.h"
+#include "python/allocator.h"
 
-#include "../layout.h"
-#include "../pool.h"
+#include "base/layout.h"
+#include "os/pool.h"
 
 static PyDataMemAllocator usual;
 

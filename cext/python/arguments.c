@@ -1,6 +1,6 @@
-#include "arguments.h"
+#include "python/arguments.h"
 
-#include "../reduce.h"
+#include "base/reduce.h"
 
 #define TRY(expression)                                                                                                \
     do {                                                                                                               \

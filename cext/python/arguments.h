@@ -1,13 +1,13 @@
 /* From a collective's Python arguments to a `struct call`. */
 #pragma once
-#include "../call.h"
-#include "buffer.h"
+#include "core/call.h"
+#include "python/buffer.h"
 
 struct arguments {
     int collective;
     bool strict; /* of a wrapped communicator */
     /* NULL where absent. The buffer of bcast is `rbuf`. */
-    PyObject *comm, *sbuf, *rbuf, *op, *root, *algorithm;
+    PyObject *comm, *sbuf, *rbuf, *op, *root, *algorithm, *counts;
 };
 
 struct prepared {

@@ -1,8 +1,8 @@
-#include "binding.h"
+#include "python/binding.h"
 
-#include "../spare.h"
-#include "../step.h"
-#include "../wait.h"
+#include "engine/spare.h"
+#include "transport/step.h"
+#include "core/wait.h"
 
 #define CAPSULE "acollpy.binding"
 

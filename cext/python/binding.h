@@ -1,7 +1,7 @@
 /* What ties a communicator to its context, with the algorithms lately chosen there. */
 #pragma once
-#include "../context.h"
-#include "arguments.h"
+#include "core/context.h"
+#include "python/arguments.h"
 
 /* An answer of Context.resolve, and the calls for which it holds. */
 struct pick {

@@ -1,8 +1,8 @@
 /* One buffer argument, in mpi4py's grammar. Read it, then flatten or cut it; after the call finish it; always close it.
  */
 #pragma once
-#include "datatype.h"
-#include "view.h"
+#include "python/datatype.h"
+#include "python/view.h"
 
 enum {
     BUFFER_WRITTEN = 1,

@@ -1,5 +1,5 @@
 /* Contiguous copies of buffers that the engine can't use where they lie. */
-#include "buffer.h"
+#include "python/buffer.h"
 
 static bool fill_stand_in(struct buffer *buffer) {
     return !buffer->strided || PyArray_CopyInto(buffer->array, buffer->strided) == 0;

@@ -1,5 +1,5 @@
 /* The grammar of buffer arguments. */
-#include "buffer.h"
+#include "python/buffer.h"
 
 #define MOST_BYTES ((__int128)1 << 48)
 

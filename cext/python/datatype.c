@@ -1,4 +1,4 @@
-#include "datatype.h"
+#include "python/datatype.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 /* MPI datatypes as layouts, and runs of them in memory. */
 #pragma once
-#include "../layout.h"
-#include "state.h"
+#include "base/layout.h"
+#include "python/state.h"
 
 struct datatype {
     size_t size;

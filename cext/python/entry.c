@@ -1,11 +1,11 @@
-#include "entry.h"
+#include "python/entry.h"
 
-#include "../copy.h"
-#include "../dispatch.h"
-#include "../reduce.h"
-#include "../wait.h"
-#include "binding.h"
-#include "observer.h"
+#include "base/copy.h"
+#include "engine/dispatch.h"
+#include "base/reduce.h"
+#include "core/wait.h"
+#include "python/binding.h"
+#include "python/observer.h"
 
 /* Shorter calls keep the GIL unless they have to wait. */
 enum { SUSPEND_FROM = 16 << 10 };

@@ -1,6 +1,6 @@
 /* One collective call, from its arguments to its result. */
 #pragma once
-#include "arguments.h"
+#include "python/arguments.h"
 
 /* `arguments->comm` is a communicator, or a context's capsule, whose calls aren't intercepted. */
 PyObject *entry_call(const struct arguments *arguments);

@@ -1,5 +1,5 @@
 /* acollpy._flat: a call's arguments, checked and made contiguous, for Python code that makes the call itself. */
-#include "arguments.h"
+#include "python/arguments.h"
 
 #define CAPSULE "acollpy.flat"
 

@@ -1,13 +1,13 @@
 /* acollpy._calls: a second module in the shared object that cffi builds, for what has to be faster than cffi. */
 #define IMPORTS_NUMPY
-#include "state.h"
+#include "python/state.h"
 
-#include "../reduce.h"
-#include "allocator.h"
-#include "binding.h"
-#include "entry.h"
-#include "rows.h"
-#include "signatures.h"
+#include "base/reduce.h"
+#include "python/allocator.h"
+#include "python/binding.h"
+#include "python/entry.h"
+#include "python/rows.h"
+#include "python/signatures.h"
 
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "acollpy._calls",       .m_doc = "The collectives' entry points.",

@@ -1,6 +1,6 @@
-#include "observer.h"
+#include "python/observer.h"
 
-#include "../wait.h"
+#include "core/wait.h"
 
 PyObject *observer;
 static _Thread_local bool timing;

@@ -1,9 +1,6 @@
 /* Times calls for acollpy/dropin/recorder.py. */
 #pragma once
-#include "binding.h"
-
-/* Who made a call. In the order of ROUTES there. */
-enum route { ROUTE_ENGINE, ROUTE_OP, ROUTE_BUFFERS, ROUTE_DEVICE, ROUTE_INTERCOMM };
+#include "python/binding.h"
 
 struct trace {
     enum route route;

@@ -1,13 +1,13 @@
-#include "rows.h"
+#include "python/rows.h"
 
-#include "../copy.h"
-#include "../layout.h"
-#include "../reduce.h"
-#include "view.h"
+#include "base/copy.h"
+#include "base/layout.h"
+#include "base/reduce.h"
+#include "python/view.h"
 
 enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24, TILE_BYTES = 16 << 10 };
 
-enum verb { GATHER, SCATTER, ADD };
+enum move { GATHER_ROWS, SCATTER_ROWS, ADD_ROWS };
 
 /* Row `index[k]` of an array goes with row k of `packed`. */
 struct rows {
@@ -158,21 +158,21 @@ static bool read_rows(PyObject *const *args, struct rows *rows) {
     return true;
 }
 
-INLINE PyObject *run(enum verb verb, PyObject *const *args, Py_ssize_t count) {
+INLINE PyObject *run(enum move verb, PyObject *const *args, Py_ssize_t count) {
     struct rows rows;
-    if (count != (verb == ADD ? 4 : 3))
+    if (count != (verb == ADD_ROWS ? 4 : 3))
         return PyErr_Format(PyExc_TypeError, "wrong number of arguments");
     if (!read_rows(args, &rows))
         return NULL;
-    long element = verb == ADD ? PyLong_AsLong(args[3]) : TYPE_INT8;
+    long element = verb == ADD_ROWS ? PyLong_AsLong(args[3]) : TYPE_INT8;
     if (element <= TYPE_BOOL || element >= TYPE_OTHER)
         return PyErr_Format(PyExc_TypeError, "only numbers can be added");
     if (!rows.count || !rows.bytes)
         Py_RETURN_NONE;
     PyThreadState *thread = rows.count * rows.bytes < KEEP_GIL_BELOW ? NULL : PyEval_SaveThread();
-    bool done = verb == ADD      ? add_rows(rows, (int)element)
-                : verb == GATHER ? gather_rows(rows)
-                                 : copy_rows(rows, false);
+    bool done = verb == ADD_ROWS      ? add_rows(rows, (int)element)
+                : verb == GATHER_ROWS ? gather_rows(rows)
+                                      : copy_rows(rows, false);
     if (thread)
         PyEval_RestoreThread(thread);
     return done ? Py_NewRef(Py_None) : PyErr_Format(PyExc_IndexError, "an index is beyond the array");
@@ -184,9 +184,9 @@ INLINE PyObject *run(enum verb verb, PyObject *const *args, Py_ssize_t count) {
         return run(verb, args, count);                                                                                 \
     }
 
-DEFINE_ENTRY(gather, GATHER)
-DEFINE_ENTRY(scatter, SCATTER)
-DEFINE_ENTRY(add, ADD)
+DEFINE_ENTRY(gather, GATHER_ROWS)
+DEFINE_ENTRY(scatter, SCATTER_ROWS)
+DEFINE_ENTRY(add, ADD_ROWS)
 
 static PyObject *view(PyObject *module, PyObject *object) {
     (void)module;

@@ -1,5 +1,5 @@
 /* Copying and adding an array's rows by index, for acoll.Halo. */
 #pragma once
-#include "state.h"
+#include "python/state.h"
 
 extern PyMethodDef row_functions[];

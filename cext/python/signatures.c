@@ -1,12 +1,12 @@
-#include "signatures.h"
+#include "python/signatures.h"
 
-#include "entry.h"
-#include "observer.h"
+#include "python/entry.h"
+#include "python/observer.h"
 
 enum parameter { COMM, SBUF, RBUF, OP, ROOT, ALGORITHM, PARAMETERS };
 
 /* Positional parameters, after the communicator. */
-static const struct shape {
+static const struct form {
     int count, required;
     enum parameter order[4];
 } two_buffers = {2, 2, {SBUF, RBUF}}, with_op = {3, 2, {SBUF, RBUF, OP}}, with_root = {4, 2, {SBUF, RBUF, OP, ROOT}},
@@ -27,11 +27,11 @@ bool signatures_start(void) {
     return true;
 }
 
-static PyObject *keyword_of(const struct shape *shape, bool strict, enum parameter parameter) {
+static PyObject *keyword_of(const struct form *shape, bool strict, enum parameter parameter) {
     return keywords[strict][shape == &one_buffer && parameter == RBUF ? PARAMETERS : parameter];
 }
 
-static int find_keyword(const struct shape *shape, bool strict, PyObject *name) {
+static int find_keyword(const struct form *shape, bool strict, PyObject *name) {
     for (int by_text = 0; by_text < 2; by_text++) { /* nearly always, the name is interned too */
         for (int k = 0; k < shape->count + (strict ? 0 : 2); k++) {
             enum parameter parameter = k < shape->count ? shape->order[k] : k == shape->count ? ALGORITHM : COMM;
@@ -43,7 +43,7 @@ static int find_keyword(const struct shape *shape, bool strict, PyObject *name) 
     return -1;
 }
 
-static bool read_keywords(const char *function, const struct shape *shape, bool strict, PyObject *const *args,
+static bool read_keywords(const char *function, const struct form *shape, bool strict, PyObject *const *args,
                           PyObject *names, PyObject **values) {
     for (Py_ssize_t k = 0; k < Py_SIZE(names); k++) {
         PyObject *name = PyTuple_GetItem(names, k);
@@ -61,7 +61,7 @@ static bool read_keywords(const char *function, const struct shape *shape, bool 
 }
 
 /* `self` is the communicator of a method, and NULL for a function. */
-static inline PyObject *call(const char *function, int collective, const struct shape *shape, PyObject *self,
+static inline PyObject *call(const char *function, int collective, const struct form *shape, PyObject *self,
                              PyObject *const *args, Py_ssize_t count, PyObject *names) {
     PyObject *values[PARAMETERS] = {self ? self : count ? args[0] : NULL};
     Py_ssize_t first = self ? 0 : 1;
@@ -83,14 +83,14 @@ static inline PyObject *call(const char *function, int collective, const struct 
     if (!self && values[OP] == Py_None)
         values[OP] = NULL;
     return entry_call(&(struct arguments){collective, self, values[COMM], values[SBUF], values[RBUF], values[OP],
-                                          values[ROOT], values[ALGORITHM]});
+                                          values[ROOT], values[ALGORITHM], NULL});
 }
 
 #define TWO "sbuf, rbuf"
 #define MPI_TWO ", sendbuf, recvbuf"
 
 /* The function, the method, the collective, its shape, both lists of parameters, and what it does. */
-#define EACH_COLLECTIVE(X)                                                                                             \
+#define EACH_ENTRY(X)                                                                                                  \
     X(alltoall, Alltoall, ALLTOALL, two_buffers, TWO ", ", MPI_TWO,                                                    \
       "Send block k of sbuf to rank k, and receive block k of rbuf from it.")                                          \
     X(alltoallv, Alltoallv, ALLTOALLV, two_buffers, TWO ", ", MPI_TWO,                                                 \
@@ -118,7 +118,7 @@ static inline PyObject *call(const char *function, int collective, const struct 
     static PyObject *function##_method(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {     \
         return call(#method, collective, &shape, self, args, count, names);                                            \
     }
-EACH_COLLECTIVE(DEFINE)
+EACH_ENTRY(DEFINE)
 
 #define FAST(pointer) (PyCFunction)(void (*)(void))(pointer), METH_FASTCALL | METH_KEYWORDS
 #define METHOD(function, method, collective, shape, own, theirs, summary)                                              \
@@ -128,7 +128,7 @@ EACH_COLLECTIVE(DEFINE)
      #function "(comm, " own "*, algorithm=None)\n--\n\n" summary "\n\nBuffers are those of mpi4py's Comm." #method    \
                ". `algorithm` forces one of acoll.algorithms(\"" #function "\")."},
 
-static PyMethodDef methods[] = {EACH_COLLECTIVE(METHOD)};
+static PyMethodDef methods[] = {EACH_ENTRY(METHOD)};
 
 static PyObject *methods_for(PyObject *module, PyObject *type) {
     (void)module;
@@ -146,8 +146,8 @@ static PyObject *replay(PyObject *module, PyObject *args) {
     (void)module;
     struct arguments a;
     int strict;
-    if (!PyArg_ParseTuple(args, "O(iOOOOOp)", &a.comm, &a.collective, &a.sbuf, &a.rbuf, &a.op, &a.root, &a.algorithm,
-                          &strict))
+    if (!PyArg_ParseTuple(args, "O(iOOOOOpO)", &a.comm, &a.collective, &a.sbuf, &a.rbuf, &a.op, &a.root, &a.algorithm,
+                          &strict, &a.counts))
         return NULL;
     if (a.collective < 0 || a.collective >= COLLECTIVES || (a.algorithm != Py_None && !PyUnicode_Check(a.algorithm)))
         return PyErr_Format(PyExc_TypeError, "these are not the arguments of a collective");
@@ -158,7 +158,7 @@ static PyObject *replay(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef signature_functions[] = {
-    EACH_COLLECTIVE(FUNCTION){
+    EACH_ENTRY(FUNCTION){
         "methods_for", methods_for, METH_O,
         "methods_for(cls)\n--\n\nThe collectives as methods of a communicator class, with mpi4py's names and meaning."},
     {"replay", replay, METH_VARARGS, "replay(comm, arguments)\n--\n\nMake the call that an Arguments tuple describes."},

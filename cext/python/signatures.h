@@ -1,6 +1,6 @@
 /* The collectives as Python functions, and as methods of wrapped communicators. */
 #pragma once
-#include "state.h"
+#include "python/state.h"
 
 extern PyMethodDef signature_functions[];
 

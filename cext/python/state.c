@@ -1,4 +1,4 @@
-#include "state.h"
+#include "python/state.h"
 
 #include <pthread.h>
 
@@ -11,7 +11,7 @@ static void on_fork(void) {
 }
 
 bool raise_own(const char *name, const char *message) {
-    PyObject *errors = PyImport_ImportModule("acollpy.errors");
+    PyObject *errors = PyImport_ImportModule("acollpy.model.errors");
     PyObject *kind = errors ? PyObject_GetAttrString(errors, name) : NULL;
     if (kind)
         PyErr_SetString(kind, message);
@@ -43,7 +43,7 @@ bool state_prepare(void) {
         return raise_own("Error", "a forked child can't take part in collectives");
     if (py.ready)
         return raise_own("Error", "MPI has been finalised");
-    if (!py.support && !(py.support = PyImport_ImportModule("acollpy.support")))
+    if (!py.support && !(py.support = PyImport_ImportModule("acollpy.api.callbacks")))
         return false;
     PyObject *objects = PyObject_CallMethod(py.support, "start", NULL); /* kept for good */
     if (!objects || !take(objects))

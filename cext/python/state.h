@@ -14,7 +14,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "../mpi_abi.h"
+#include "os/mpi_abi.h"
 
 /* Filled from acollpy/support.py on the first call, since importing acoll must not start MPI. */
 extern struct python {

@@ -1,4 +1,4 @@
-#include "view.h"
+#include "python/view.h"
 
 /* DLPack's structures and codes. */
 struct dl_tensor {

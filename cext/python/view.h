@@ -1,6 +1,6 @@
 /* Any object with memory, as a NumPy array. */
 #pragma once
-#include "state.h"
+#include "python/state.h"
 
 enum outcome {
     OUTCOME_ERROR, /* raised; a wrapped communicator leaves such a call to mpi4py */

@@ -29,11 +29,13 @@ on_stand_in = pytest.mark.usefixtures("stand_in")
 
 
 def run_cases(ranks, gpus, cases):
-    mpiexec(ranks, TESTS / "cuda_cases.py", *cases, env={"TEST_GPUS": gpus, "FAKE_CUDA_GPUS": gpus}, timeout=400)
+    mpiexec(
+        ranks, TESTS / "cuda" / "cuda_cases.py", *cases, env={"TEST_GPUS": gpus, "FAKE_CUDA_GPUS": gpus}, timeout=400
+    )
 
 
 def run_streams(argument, *tool):
-    done = run([*tool, sys.executable, TESTS / "cuda_streams.py", argument], env=STREAMS, timeout=400)
+    done = run([*tool, sys.executable, TESTS / "cuda" / "cuda_streams.py", argument], env=STREAMS, timeout=400)
     assert done.returncode == 0 and "passed" in done.stdout, done.stdout
 
 

@@ -9,8 +9,8 @@ import pytest
 from cuda_kit import toolkit
 from launch import python
 
-from acollpy import elements
 from acollpy.cuda import driver, kernels
+from acollpy.model import elements
 
 NUMBERS = elements.ELEMENTS[1 : elements.ELEMENTS.index("longdouble")]
 FILES = {

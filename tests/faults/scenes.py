@@ -10,7 +10,7 @@ from launch import PATIENCE, duplicate
 from mpi4py import MPI
 
 import acoll
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
 
 LONG = 1_500_000  # Bytes; more than a rank may run ahead.
 PROMISED = 2 * PATIENCE  # Seconds in which a lost rank is noticed.
@@ -65,7 +65,7 @@ def connected(comm, **variables):
 @contextlib.contextmanager
 def impatient(comm, seconds, **variables):
     """The same with a timeout that starts after the set-up, which a busy machine may hold up for longer."""
-    from acollpy.context import context_of
+    from acollpy.runtime.context import context_of
 
     with connected(comm, **variables) as new:
         context_of(new).status.timeout = seconds

@@ -15,8 +15,8 @@ from faults.usage import usage
 from mpi4py import MPI
 
 import acoll
-from acollpy import connect
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
+from acollpy.runtime import connect
 
 # In elements of 4 bytes: beside the flag, in a slot, in an outbox, and in several steps.
 SIZES, ODDS = (9, 600, 9000, 80_000), (50, 35, 13, 2)

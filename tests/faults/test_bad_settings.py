@@ -6,7 +6,7 @@ from launch import duplicate, on_ranks
 from oracle import check
 
 import acoll
-from acollpy import settings
+from acollpy.runtime import settings
 
 BAD = [
     *(("ACOLL_TIMEOUT", text, "positive number") for text in ("soon", "0", "-1", "nan", "inf", "30s", "1,5")),

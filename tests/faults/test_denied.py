@@ -15,7 +15,7 @@ from mpi4py import MPI
 from oracle import check
 
 import acoll
-from acollpy import segment
+from acollpy.runtime import segment
 
 pytestmark = pytest.mark.portable
 # The libraries are told not to use what the tests take away after they have started.

@@ -29,7 +29,7 @@ class PipeBootstrap:
 
 
 def join(rank, pipe):
-    from acollpy.context import Context
+    from acollpy.runtime.context import Context
 
     contexts = [Context(PipeBootstrap(rank, pipe), None) for _ in ("unreaped", "reaped")]
     for context in contexts:

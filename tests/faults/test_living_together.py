@@ -15,7 +15,7 @@ from mpi4py import MPI
 from oracle import check
 
 import acoll
-from acollpy.context import context_of
+from acollpy.runtime.context import context_of
 
 pytestmark = pytest.mark.portable
 

@@ -26,9 +26,9 @@ from launch import PATIENCE, duplicate, on_ranks, python
 from mpi4py import MPI
 
 import acoll
-from acollpy import failures
-from acollpy.context import context_of
-from acollpy.engine import calls
+from acollpy.runtime import failures
+from acollpy.runtime.context import context_of
+from acollpy.runtime.engine import calls
 
 pytestmark = pytest.mark.portable
 KINDS = [Call("allreduce", size, name) for size, name in [(8, "shm"), (LONG, "direct"), (LONG, "ring"), (8, "mpi")]]

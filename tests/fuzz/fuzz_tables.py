@@ -9,8 +9,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["acollpy"]):
-    from acollpy import text, tuning
-    from acollpy.errors import TableError
+    from acollpy import tuning
+    from acollpy.base import text
+    from acollpy.model.errors import TableError
     from acollpy.tuning import display, mpich, openmpi_classic, openmpi_json  # noqa: F401 (imported to instrument it)
 
 SEEDS = (

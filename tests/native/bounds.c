@@ -1,10 +1,10 @@
 /* Offsets and sizes that a peer posts, or that a schedule holds, are refused when they are out of bounds. */
 #include <string.h>
 
-#include "channel.h"
+#include "transport/channel.h"
 #include "ranks.h"
-#include "remote.h"
-#include "step.h"
+#include "transport/remote.h"
+#include "transport/step.h"
 
 static void piece(uint32_t offset, uint32_t bytes, int fault) {
     struct context *pair[2];

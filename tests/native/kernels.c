@@ -1,7 +1,7 @@
 /* The reduction kernels as a filter, so that NumPy can judge them where it doesn't run. Each request on stdin is four
  * uint32 (element, op, sources, count) and then the sources; the answer on stdout is their fold. */
 #include "check.h"
-#include "reduce.h"
+#include "base/reduce.h"
 
 int main(void) {
     enum { MOST_SOURCES = 8 };

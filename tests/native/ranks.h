@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "context.h"
+#include "core/context.h"
 
 static inline void ranks_create(struct context **contexts, int size, uint64_t first_step) {
     int fd = memfd_create("segment", 0), ranks[NODE_RANKS];

@@ -4,10 +4,10 @@
 #include <sched.h>
 #include <string.h>
 
-#include "dispatch.h"
+#include "engine/dispatch.h"
 #include "ranks.h"
-#include "reduce.h"
-#include "step.h"
+#include "base/reduce.h"
+#include "transport/step.h"
 
 enum { MOST_RANKS = 6, MOST_COUNT = 40000, POISON = 0xEE };
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from acollpy.bench.results import Measurement, Results
-from acollpy.kinds import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES
 
 _PROGRAMS = {"osu": "OSU", "imb": "IMB"}
 

@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 
+from acollpy.base.text import format_size
 from acollpy.bench.report import plots
 from acollpy.bench.report.arrange import Curve, Panel, machines
 from acollpy.bench.results import Results
-from acollpy.text import format_size
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">

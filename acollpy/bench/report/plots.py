@@ -14,8 +14,8 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from acollpy.base.text import format_size
 from acollpy.bench.report.arrange import Curve, Panel, Winners, winners
-from acollpy.text import format_size
 
 _WIDTH = 11.0
 _FIXED_COLOURS = {

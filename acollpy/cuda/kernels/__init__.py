@@ -7,7 +7,7 @@ from importlib import resources
 from acollpy.catalog.device import PACKET_BYTES, as_real
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import Gpu
-from acollpy.elements import OPERATIONS
+from acollpy.model.elements import OPERATIONS
 
 THREADS = 256
 DIRECT_RANKS, FLAGGED_RANKS = 64, 16

@@ -1,0 +1,1 @@
+"""What the operating system says, and text as people write it."""

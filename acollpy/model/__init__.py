@@ -1,0 +1,1 @@
+"""The collectives, elements and errors, as plain facts. Nothing here needs MPI or the extension."""

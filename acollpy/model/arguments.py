@@ -1,0 +1,34 @@
+"""A call as a value."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from acollpy.model.collectives import TABLE, Collective
+from acollpy.model.elements import Operation
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# An array, or any of mpi4py's ways to describe a buffer.
+Buffer: TypeAlias = Any
+Op: TypeAlias = "MPI.Op | Operation | None"
+
+
+class Arguments(NamedTuple):
+    """The buffer of bcast is `rbuf`. A `strict` call comes from a wrapped communicator, and has mpi4py's meaning."""
+
+    number: int  # Of the collective, in TABLE.
+    sbuf: Buffer = None
+    rbuf: Buffer = None
+    op: Op = None
+    root: int = 0
+    algorithm: str | None = None
+    strict: bool = False
+    counts: Any = None
+
+    @property
+    def row(self) -> Collective:
+        return TABLE[self.number]
+
+    @property
+    def collective(self) -> str:
+        return TABLE[self.number].name

@@ -1,0 +1,17 @@
+"""Names whose numbers C and Python share. The extension's build makes C's enums of them."""
+
+# "other" travels as bytes, and has no reduction kernels.
+ELEMENTS = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "longdouble", "complex64", "complex128", "clongdouble"),
+    "other",
+)
+# "other" is any operation that only the MPI library can apply.
+OPERATIONS = ("SUM", "PROD", "MIN", "MAX", "LAND", "LOR", "LXOR", "BAND", "BOR", "BXOR", "AVG", "other")
+# A call that used several counts under the last.
+TRANSPORTS = ("local", "segment", "mapped", "xpmem", "cma", "mpi")
+# The steps and the buffers of a lowered schedule.
+VERBS = ("send", "receive", "wait", "copy", "reduce")
+BUFFERS = ("input", "output", "scratch")
+# Who made a call: the engine, or else what kept it from doing so.
+ROUTES = ("engine", "op", "buffers", "device", "intercomm")

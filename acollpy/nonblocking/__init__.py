@@ -1,0 +1,1 @@
+"""Nonblocking calls."""

@@ -1,0 +1,1 @@
+"""`acoll.join`, for loops whose length differs from rank to rank."""

@@ -1,0 +1,55 @@
+#include "base/copy.h"
+
+#include <stdint.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+/* From about 2 KiB glibc uses `rep movsb`, which on AMD's Zen 3 runs ten times slower than this loop when the two
+ * addresses are nearly equal modulo 4 KiB, as those of NumPy arrays often are. */
+__attribute__((target("avx2"))) static inline void copy_avx2(char *to, const char *from, size_t bytes, bool stream) {
+    memcpy(to, from, 64);
+    size_t done = 64 - ((uintptr_t)to & 63);
+    for (; done + 128 <= bytes; done += 128) {
+        __m256i lanes[4];
+        for (int k = 0; k < 4; k++)
+            lanes[k] = _mm256_loadu_si256((const __m256i *)(from + done + 32 * k));
+        for (int k = 0; k < 4; k++) {
+            if (stream)
+                _mm256_stream_si256((__m256i *)(to + done) + k, lanes[k]);
+            else
+                _mm256_store_si256((__m256i *)(to + done) + k, lanes[k]);
+        }
+    }
+    memcpy(to + bytes - 128, from + bytes - 128, 128);
+}
+
+__attribute__((target("avx2"))) static void copy_cached(char *to, const char *from, size_t bytes) {
+    copy_avx2(to, from, bytes, false);
+}
+
+__attribute__((target("avx2"))) static void copy_streaming(char *to, const char *from, size_t bytes) {
+    copy_avx2(to, from, bytes, true);
+}
+
+void copy_long(void *to, const void *from, size_t bytes, bool stream) {
+    if (!__builtin_cpu_supports("avx2"))
+        memcpy(to, from, bytes);
+    else if (stream)
+        copy_streaming(to, from, bytes);
+    else
+        copy_cached(to, from, bytes);
+}
+
+void copy_fence(void) { _mm_sfence(); }
+
+#else
+
+void copy_long(void *to, const void *from, size_t bytes, bool stream) {
+    (void)stream;
+    memcpy(to, from, bytes);
+}
+
+void copy_fence(void) {}
+
+#endif

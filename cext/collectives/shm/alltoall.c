@@ -1,0 +1,32 @@
+#include "collectives/shm/blocks.h"
+#include "collectives/shm/shm.h"
+
+/* In place is safe: a step overwrites only the bytes that it has just posted. */
+bool shm_exchange_blocks(struct context *context, const struct call *call, size_t pitch) {
+    const char *from_me = call->input + (size_t)context->me * pitch;
+    char *to_me = call->output + (size_t)context->me * call->bytes;
+    bool stream = copy_should_stream(call->bytes * (size_t)context->size);
+    for (size_t done = 0, part; done < call->bytes; done += part) {
+        part = blocks_part(context, call->bytes - done);
+        if (!blocks_post(context, call->input + done, pitch, part))
+            return false;
+        if (from_me != to_me)
+            copy_bytes(to_me + done, from_me + done, part, stream);
+        for (int k = 1; k < context->member_count; k++) {
+            int peer = step_ahead(context, k);
+            if (!step_await(context, peer))
+                return false;
+            char *block = call->output + (size_t)peer * call->bytes + done;
+            for (size_t at = 0, piece; at < part; at += piece) {
+                piece = blocks_piece(context, part, at);
+                copy_bytes(block + at, blocks_from(context, k, part, at), piece, stream);
+            }
+        }
+        step_complete(context);
+    }
+    return true;
+}
+
+bool shm_alltoall(struct context *context, const struct call *call) {
+    return shm_exchange_blocks(context, call, call->bytes);
+}

@@ -1,0 +1,164 @@
+#include "core/wait.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "os/mpi_abi.h"
+
+struct hooks hooks;
+
+enum { SPINS_UNTIMED = 64 };
+
+/* Nanoseconds since the start of the wait. */
+enum {
+    SPIN_UNTIL = 20000,
+    YIELD_UNTIL = 20000000,
+    SHORT_NAPS_UNTIL = 1000000000,
+    SHORT_NAP = 20000,
+    LONG_NAP = 250000,
+    LOOK_EVERY = 20000000,
+};
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+uint64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/* A process that has ended keeps its pid until it is reaped, so its state has to be read. */
+static bool process_is_gone(int pid) {
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return getpgid(pid) < 0 && errno == ESRCH;
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = 0;
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] && (name_end[2] == 'Z' || name_end[2] == 'X');
+}
+
+/* Finds a mismatch with a member that this rank isn't waiting for. Until this rank posts again, nobody can reuse the
+ * slot of its current step. */
+static bool calls_agree(struct context *context) {
+    uint64_t step = context->step;
+    if (!reached(step, context->first_step) || !area_posted(context->mine, step))
+        return true;
+    for (int k = 0; k < context->member_count; k++) {
+        const struct signature *theirs = &context->areas[k].slots[step % SLOTS].signature;
+        if (area_posted(&context->areas[k], step) && memcmp(theirs, &context->status.call, sizeof *theirs) != 0)
+            return context_fail_mismatch(context, context->members[k].rank, theirs);
+    }
+    return true;
+}
+
+/* Those who waited beside a member that timed out were held up by the same ranks, and time out with it. */
+static bool none_failed(struct context *context, int awaited, bool waited_too) {
+    for (int k = 0; k < context->member_count; k++) {
+        if (!atomic_load_explicit(&context->areas[k].failed, memory_order_acquire))
+            continue;
+        if (waited_too && context->areas[k].failure.fault == FAULT_TIMEOUT)
+            return context_fail(context, FAULT_TIMEOUT, awaited, 0);
+        return context_fail_after(context, k);
+    }
+    return true;
+}
+
+static bool none_gone(struct context *context, struct waiter *waiter, int awaited) {
+    int suspect = 0, fault = FAULT_NONE;
+    for (int k = 0; k < context->member_count; k++) {
+        const struct area *area = &context->areas[k];
+        int rank = context->members[k].rank;
+        bool left = atomic_load_explicit(&area->left, memory_order_acquire) > context->generation;
+        bool absent = k != context->me && !area_posted(area, context->first_step);
+        if (left && absent)
+            return context_fail(context, FAULT_LEFT, rank, 0);
+        /* What the library carries may arrive after its sender has gone. */
+        if (suspect || !(absent || (rank == awaited && !waiter->polls_mpi)))
+            continue;
+        if (left || (context->watches_processes && process_is_gone(area->pid))) {
+            suspect = rank + 1;
+            fault = left ? FAULT_LEFT : FAULT_DIED;
+        }
+    }
+    /* A peer may do its part and end between two turns, so only the second look counts. */
+    if (suspect && suspect == waiter->suspect)
+        return context_fail(context, fault, suspect - 1, 0);
+    waiter->suspect = suspect;
+    return true;
+}
+
+/* A wait fails only after this, and after one more test of its condition. */
+static void waver(struct context *context, const struct waiter *waiter) {
+    /* Once this rank has committed to a step, a slower member must not wait for it there again. */
+    if (context->mine && !waiter->patient && context->committed != context->step + 1) {
+        atomic_store_explicit(&context->mine->wavering, context->step, memory_order_relaxed);
+        atomic_thread_fence(memory_order_seq_cst);
+    }
+}
+
+static bool look_around(struct context *context, struct waiter *waiter, int rank, double seconds) {
+    struct status *status = &context->status;
+    bool overdue = status->timeout && seconds >= status->timeout;
+    status->awaited = rank;
+    if (context->areas && !(calls_agree(context) && none_failed(context, rank, overdue || waiter->looks > 2) &&
+                            none_gone(context, waiter, rank)))
+        return false;
+    if (waiter->patient)
+        return true;
+    if (overdue)
+        return context_fail(context, FAULT_TIMEOUT, rank, 0);
+    bool warn = !status->timeout && status->warn_after && seconds >= status->warn_after &&
+                context->warned_call != status->calls + 1;
+    if (warn)
+        context->warned_call = status->calls + 1;
+    return !hooks.attend || hooks.attend(context, warn) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
+}
+
+bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
+    bool crowded = context->status.crowded;
+    if (!crowded && waiter->turns < SPINS_UNTIMED) {
+        waiter->turns++;
+        relax();
+        return true;
+    }
+    wait_suspend(context);
+    uint64_t now = now_ns();
+    if (!waiter->started)
+        waiter->started = waiter->last = waiter->looked = now;
+    uint64_t waited = now - waiter->started;
+    context->status.waited_ns[rank < 0 ? context->size : rank] += now - waiter->last;
+    waiter->last = now;
+    if (!crowded && waited < SPIN_UNTIL)
+        return true;
+
+    if (now - waiter->looked >= LOOK_EVERY) {
+        waiter->looked = now;
+        if (++waiter->looks == 1)
+            waver(context, waiter);
+        else if (!look_around(context, waiter, rank, (double)waited * 1e-9))
+            return false;
+    }
+    /* The awaited rank may be blocked in a send to this one. */
+    if (!waiter->polls_mpi && waited >= SPIN_UNTIL)
+        mpi_progress();
+    if (waited < YIELD_UNTIL || (waiter->polls_mpi && waited < SHORT_NAPS_UNTIL))
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){0, waited < SHORT_NAPS_UNTIL ? SHORT_NAP : LONG_NAP}, NULL);
+    return true;
+}

@@ -1,0 +1,97 @@
+#include "engine/rollcall.h"
+
+#include <string.h>
+
+#include "transport/channel.h"
+#include "os/mpi_abi.h"
+#include "transport/step.h"
+#include "core/wait.h"
+
+/* Up to here, a message between all pairs is cheap, and tells who is missing. */
+enum { FEW_RANKS = 16 };
+
+union message {
+    struct {
+        struct signature call;
+        uint64_t sends, expects;
+    };
+    struct failure verdict;
+};
+
+struct link {
+    union message out, in;
+    struct region regions[2];
+};
+
+static bool exchange(struct context *context, struct link *links) {
+    struct transfer *transfers = (struct transfer *)(links + context->size), *next = transfers;
+    for (int rank = 0; rank < context->size; rank++) {
+        for (int sending = 0; sending < 2 && rank != context->rank; sending++) {
+            struct region *region = &links[rank].regions[sending];
+            region_set(region, sending ? &links[rank].out : &links[rank].in, sizeof(union message));
+            *next++ = (struct transfer){.rank = rank, .sending = sending, .bytes = region->bytes, .regions = region};
+        }
+    }
+    return channel_exchange_aside(context, transfers, (int)(next - transfers));
+}
+
+static struct failure judge(const struct context *context, const struct link *links) {
+    for (int rank = 0; rank < context->size; rank++) {
+        const union message *mine = &links[rank].out, *theirs = &links[rank].in;
+        struct failure failure = {.ranks = {rank, context->rank}, .calls = {theirs->call, mine->call}};
+        if (rank == context->rank)
+            continue;
+        if (memcmp(&theirs->call, &mine->call, sizeof mine->call) != 0) {
+            failure.fault = FAULT_MISMATCH;
+        } else if (theirs->sends != mine->expects) {
+            failure.fault = FAULT_PAIR;
+            failure.calls[0].bytes = theirs->sends;
+            failure.calls[1].bytes = mine->expects;
+        }
+        if (failure.fault)
+            return failure;
+    }
+    return (struct failure){.fault = FAULT_NONE};
+}
+
+bool rollcall_compare(struct context *context, const struct call *call) {
+    size_t size = (size_t)context->size;
+    struct link *links =
+        context_scratch(context, SCRATCH_TRANSFERS, size * (sizeof *links + 2 * sizeof(struct transfer)));
+    if (!links || (context->areas && !step_signal(context))) /* the members see that this rank has arrived */
+        return false;
+    memset(links, 0, size * sizeof *links);
+    for (size_t k = 0; k < size; k++) {
+        links[k].out.call = context->status.call;
+        links[k].out.sends = call->sends ? call->sends[k].bytes : 0;
+        links[k].out.expects = call->sends ? call->receives[k].bytes : 0;
+    }
+    if (!exchange(context, links))
+        return false;
+
+    /* Only the receiver of a pair has seen its fault, so a second round tells everybody. */
+    struct failure verdict = judge(context, links);
+    for (size_t k = 0; k < size; k++)
+        links[k].out.verdict = verdict;
+    if (!exchange(context, links))
+        return false;
+    for (size_t k = 0; k < size && !verdict.fault; k++)
+        verdict = links[k].in.verdict;
+    return !verdict.fault || context_fail_with(context, &verdict);
+}
+
+static bool meet(struct context *context) {
+    struct waiter waiter = {.polls_mpi = true};
+    mpi_handle request = 0;
+    mpi_status status;
+    int done = 0, code = mpi.Ibarrier(context->status.network, &request);
+    while (!code && !(code = mpi.Test(&request, &done, &status)) && !done)
+        if (!wait_turn(context, &waiter, -1))
+            return false;
+    return !code || context_fail(context, FAULT_LIBRARY, -1, code);
+}
+
+/* A rank that has timed out still seems present in the first round, so only a second shows that all are. */
+bool rollcall_arrive(struct context *context, const struct call *call) {
+    return context->size <= FEW_RANKS ? rollcall_compare(context, call) : meet(context) && meet(context);
+}

@@ -1,0 +1,152 @@
+"""`acoll tune` on real ranks. Which algorithm wins is the machine's business, so no test depends on that."""
+
+import itertools
+import os
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from commands import command, folder
+from launch import duplicate, mpiexec, on_ranks
+
+import acoll
+from acollpy import tuning
+from acollpy.model.collectives import COLLECTIVES
+
+CHECK = Path(__file__).parents[2] / "benchmarks" / "check_table.py"
+
+
+def tune(comm, *arguments):
+    """With few calls in each race, and time for all of them however slow the machine is."""
+    races = mock.patch.multiple("acollpy.bench.contest", _MOST_CALLS=1, _MOST_ROUNDS=1)
+    with races, mock.patch("acollpy.bench.tuner._PASSES", (1, 1, 1)):
+        return command(comm, "tune", "--budget", 3600, *arguments)
+
+
+def covered(path):
+    return {(rule.collective, rule.min_ranks, rule.max_ranks, rule.nodes) for rule in tuning.load(path).rules}
+
+
+@pytest.mark.portable
+@on_ranks(2)
+def test_a_table_from_the_tuner_steers_real_calls(comm):
+    with folder(comm) as place:
+        status, text = tune(comm, "-m", "8:16", "-o", place / "t.json")
+        assert status == 0, text
+        assert covered(place / "t.json") == {(collective, 2, 2, "one") for collective in COLLECTIVES}
+        table = tuning.load(place / "t.json")
+        acoll.load_table(comm, place / "t.json")
+    (run,) = table.measured
+    assert (run["ranks"], run["nodes"], bool(run["cpu"] and run["mpi"] and run["date"])) == (2, 1, True)
+    gains = text[text.index("Speed-up over mpi4py") :]
+    for collective in COLLECTIVES:
+        assert f"\n{collective}, 2 ranks" in gains
+        assert acoll.explain(comm, collective, 16).source == table.source
+    assert acoll.explain(comm, "alltoall", 17).source == "built-in"
+    total = np.ones(2)
+    acoll.allreduce(comm, total, total)
+    assert total.tolist() == [2, 2]
+
+
+@on_ranks(2)
+def test_the_saved_table_is_found_and_grows(comm):
+    with folder(comm) as place, mock.patch.dict(os.environ, XDG_CONFIG_HOME=str(place)):
+        for collectives in (["bcast"], ["barrier"], ["bcast"]):
+            assert tune(comm, *collectives, "-m", "8:8")[0] == 0
+        (path,) = (place / "acoll").iterdir()
+        assert [rule.collective for rule in tuning.load(path).rules] == ["bcast", "barrier"]
+        with duplicate(comm) as later:
+            sources = [acoll.explain(later, name, 8).source for name in ("bcast", "barrier", "reduce")]
+    assert sources == [str(path), str(path), "built-in"]
+
+
+@on_ranks(2)
+def test_a_slow_algorithm_loses_its_sizes_and_a_wrong_one_is_never_chosen(comm):
+    real = acoll.alltoall
+
+    def rigged(comm, send, receive, algorithm):
+        real(comm, send, receive, algorithm=algorithm)
+        size = len(send) // comm.size
+        if algorithm == "linear":
+            receive[0] += comm.rank == 1 and size == 64
+        elif comm.rank == 1 and algorithm != ("bruck" if size <= 24 else "pairwise"):
+            # No real time passes, and the handicap is beyond any disturbance of the machine.
+            handicap[0] += 100
+
+    handicap, clock = [0], time.perf_counter
+    timing = mock.patch("acollpy.bench.timing.time", perf_counter=lambda: clock() + handicap[0])
+    with folder(comm) as place, mock.patch.object(acoll, "alltoall", rigged), timing:
+        status, text = tune(comm, "alltoall", "-m", "64:64", "-o", place / "wrong.json")
+        assert (status, "Wrong result, so left out: alltoall, 2 ranks: linear at 64 B" in text) == (1, True)
+        tune(comm, "alltoall", "-m", "16:64", "-o", place / "t.json")
+        rules = tuning.load(place / "t.json").rules
+    assert [(rule.algorithm, rule.max_bytes) for rule in rules] == [("bruck", 24), ("pairwise", 64)]
+
+
+@on_ranks(2)
+def test_the_budget_ends_the_run_and_what_is_missing_is_named(comm):
+    # Each reading of this clock takes a second.
+    ticks = itertools.count()
+    clock = mock.Mock(perf_counter=lambda: next(ticks))
+    with (
+        folder(comm) as place,
+        mock.patch("acollpy.bench.tuner.time", clock),
+        mock.patch("acollpy.bench.arena.time", clock),
+    ):
+        status, text = tune(comm, "bcast", "--budget", 10, "-o", place / "t.json")
+        assert (status, "Not tuned, for lack of time (see --budget): bcast, 2 ranks above" in text) == (0, True)
+        assert 8 <= tuning.load(place / "t.json").rules[-1].max_bytes < 8 << 10
+        status, text = tune(comm, "bcast", "--budget", 1, "-o", place / "none.json")
+        assert (status, "raise --budget" in text, (place / "none.json").exists()) == (2, True, False)
+
+
+@on_ranks(2)
+def test_a_bad_request_is_refused_before_measuring_and_nothing_is_lost(comm):
+    with folder(comm) as place:
+        if comm.rank == 0:
+            (place / "notes.txt").write_text("not a table")
+        for arguments, message in (
+            (("-o", place / "notes.txt"), "only to a valid table"),
+            (("-o", place), "is a folder"),
+            (("--ranks", 3), "from 2 to this job's 2"),
+            (("allreduce", "-m", "1:2"), "no size"),
+        ):
+            status, text = command(comm, "tune", *arguments)
+            assert (status, text.count("\n"), message in text) == (2, 1, True), text
+        assert (place / "notes.txt").read_text() == "not a table"
+
+
+@on_ranks(3)
+def test_another_rank_count_adds_to_the_table(comm):
+    with folder(comm) as place:
+        for ranks in (3, 2):
+            assert tune(comm, "reduce_scatter_block", "-m", "64:64", "--ranks", ranks, "-o", place / "t.json")[0] == 0
+        assert covered(place / "t.json") == {("reduce_scatter_block", n, n, "one") for n in (2, 3)}
+
+
+@on_ranks(4, env={"ACOLL_RANKS_PER_NODE": 2})
+def test_one_node_and_many_get_rules_of_their_own(comm):
+    with folder(comm) as place:
+        assert tune(comm, "alltoall", "-m", "8:8", "-o", place / "t.json")[0] == 0
+        assert covered(place / "t.json") == {("alltoall", 2, 2, "one"), ("alltoall", 3, 4, "many")}
+        acoll.load_table(comm, place / "t.json")
+        assert acoll.explain(comm, "alltoall", 8).source == str(place / "t.json")
+
+
+def test_a_later_job_finds_the_saved_table_and_remeasures_it(tmp_path):
+    env = {"XDG_CONFIG_HOME": tmp_path}
+    mpiexec(2, "-m", "acoll", "tune", "reduce", "-m", "8:8", env=env, timeout=120)
+    (rule,) = tuning.load(*(tmp_path / "acoll").iterdir()).rules
+    done = mpiexec(2, CHECK, "reduce", "-m", "8:8", "--seconds", 0.1, "--tolerance", "inf", env=env)
+    assert done.stdout.split()[:5] == ["reduce", "at", "8", "B", rule.algorithm]
+    assert "1 of 1 choices" in done.stdout
+
+
+@pytest.mark.slow
+def test_by_default_two_ranks_tune_every_size_within_90_seconds(tmp_path):
+    mpiexec(2, "-m", "acoll", "tune", "-o", tmp_path / "t.json", timeout=90)
+    assert {rule.collective for rule in tuning.load(tmp_path / "t.json").rules if not rule.max_bytes} == set(
+        COLLECTIVES
+    )

@@ -1,0 +1,110 @@
+"""How bytes travel on a node, and what that costs in memory."""
+
+import itertools
+import os
+import time
+from unittest import mock
+
+import numpy as np
+import pytest
+from launch import duplicate, on_ranks
+from oracle import check, ran
+
+import acoll
+
+DIRECT = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "reduce", "bcast")
+
+
+@pytest.mark.portable
+@on_ranks(2, 3)
+def test_direct_takes_the_best_mechanism_that_is_allowed(comm):
+    from acollpy.runtime.context import context_of
+
+    # A container may deny CMA.
+    kernel = "cma" if "cma" in context_of(comm).single_copy else "segment"
+    outcomes = {"mapped,cma": (kernel, "mapped"), "cma": (kernel, kernel), "mapped": ("segment", "mapped")}
+    for allowed, (private, shared) in (outcomes | {"none": ("segment", "segment")}).items():
+        with duplicate(comm, ACOLL_SINGLE_COPY=allowed) as limited:
+            for collective, in_place in itertools.product(DIRECT, (False, True)):
+                options = {"algorithm": "direct", "in_place": in_place}
+                assert check(limited, collective, 40_001, **options)[1] == private
+                assert check(limited, collective, 40_001, shared=True, **options)[1] == shared
+                check(limited, collective, 40_001, shared=comm.rank == 1, **options)
+
+
+@on_ranks(2, 3)
+def test_direct_without_cma_maps_what_it_can_and_otherwise_takes_the_segment(comm):
+    for collective, in_place in itertools.product(DIRECT, (False, True)):
+        options = {"algorithm": "direct:cma=no", "in_place": in_place}
+        assert check(comm, collective, 40_001, **options)[1] == "segment"
+        assert check(comm, collective, 40_001, shared=True, **options)[1] == "mapped"
+        assert check(comm, collective, 40_001, shared=comm.rank == 1, **options)[1] == "segment"
+
+
+@on_ranks(2, 3)
+def test_trays_serve_any_sequence_of_sizes(comm):
+    random = np.random.default_rng(7)
+    for collective, dtype in itertools.product(DIRECT[:4] * 15, ("u1", "G")):
+        count = int(random.integers(1, 80_000)) // np.dtype(dtype).itemsize
+        check(comm, collective, count, dtype, algorithm="shm", in_place=count % 2 == 0)
+
+
+@on_ranks(3)
+def test_some_ranks_may_be_in_place_and_others_not(comm):
+    for collective, algorithm in itertools.product(DIRECT, ("shm", "direct")):
+        check(comm, collective, 40_001, algorithm=algorithm, in_place=comm.rank == 1)
+
+
+@on_ranks(2)
+def test_views_of_shared_arrays_are_mapped_wherever_they_lie(comm):
+    arrays = [acoll.zeros((3, 2, 1 << power), "u1") for power in (15, 27, 16)]  # The second is past the first window.
+    for turn, array in enumerate(arrays * 2):
+        send, receive = array[2, :, :].ravel()[-60_000:], np.empty(60_000, "u1")
+        send[:] = turn + comm.rank
+        assert ran(lambda: acoll.alltoall(comm, send, receive, algorithm="direct"))[2] == "mapped"  # noqa: B023
+        assert np.array_equal(receive, np.repeat([turn, turn + 1], 30_000))
+
+
+@on_ranks(5)
+def test_the_segment_takes_under_half_a_mebibyte_a_rank(comm):
+    from acollpy.runtime.engine import lib
+
+    def mapped():
+        with open("/proc/self/maps") as lines:
+            spans = [line.split()[0].split("-") for line in lines if "acoll-segment" in line]
+        return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+    before = mapped()
+    acoll.barrier(comm)
+    # An area has one size, whatever the number of ranks.
+    assert 0 <= mapped() - before - comm.size * lib.context_area_bytes() < os.sysconf("SC_PAGESIZE")
+    assert lib.context_area_bytes() <= 512 << 10
+
+
+@on_ranks(17)
+def test_many_ranks_reduce_in_two_levels(comm):
+    from acollpy.base import machine
+
+    def group_of(rank):
+        return rank * 7 % 17 // 6
+
+    with mock.patch.object(machine, "cache_group", lambda _cpus: group_of(comm.rank)):
+        acoll.barrier(comm)
+    for collective, (dtype, op), in_place in itertools.product(
+        ("allreduce", "reduce"), (("f4", "AVG"), ("i2", "PROD"), ("f2", "SUM"), ("?", "LXOR")), (False, True)
+    ):
+        check(comm, collective, 67, dtype, op, "shm", in_place, root=5)
+
+    # The bits of a sum show its order.
+    terms = np.random.default_rng(0).standard_normal((17, 100)).astype("f4")
+    groups = {group_of(rank): [r for r in range(17) if group_of(r) == group_of(rank)] for rank in range(17)}
+    x = terms[comm.rank].copy()
+    acoll.allreduce(comm, x, x)
+    assert np.array_equal(x, sum(sum(terms[ranks]) for ranks in groups.values()))
+    assert not np.array_equal(x, sum(terms))
+
+    for late in (0, 9, 16):
+        time.sleep(0.05 * (comm.rank == late))
+        arrived = time.monotonic()
+        acoll.barrier(comm)
+        assert time.monotonic() >= comm.bcast(arrived, late)

@@ -1,0 +1,86 @@
+"""mpi4py's own tests of collectives pass under `acoll run`. They come from its source package, at run time."""
+
+import importlib.metadata
+import itertools
+import re
+import sys
+import tarfile
+
+import pytest
+from launch import mpiexec, run
+
+from acollpy import catalog
+from acollpy.model.collectives import COLLECTIVES
+
+# Runs the tests whose names match argv[1], and says which algorithms served them.
+DRIVER = """
+import re, sys, unittest
+import acoll
+from mpi4py import MPI
+def flatten(suite):
+    return [test for part in suite for test in flatten(part)] if isinstance(suite, unittest.TestSuite) else [suite]
+found = flatten(unittest.defaultTestLoader.discover(".", "test_cco_*.py"))
+chosen = [test for test in found if re.search(sys.argv[1], test.id()) or "_FailedTest" in test.id()]
+result = unittest.TextTestRunner(failfast=True).run(unittest.TestSuite(chosen))
+if MPI.COMM_WORLD.rank == 0:
+    print(*(f" {r.collective}={r.algorithm} " for r in acoll.stats() if r.transport != "local"), flush=True)
+sys.exit(not result.wasSuccessful())
+"""
+
+
+def pattern_for(collectives):
+    """A pattern for the tests of these blocking collectives on COMM_WORLD."""
+    names = "|".join(collective.title().replace("_", "") for collective in collectives)
+    return rf"test_cco_(buf|vec)\.\w+World\.test({names})(\d*|Bottom|TypeIndexed)$"
+
+
+def forcings():
+    """Sets of one algorithm for each collective, which between them have every built-in one that runs on a node."""
+    names = [[f"{collective}={name}" for name in catalog.names(collective, "host")] for collective in COLLECTIVES]
+    return [list(filter(None, row)) for row in itertools.zip_longest(*names)]
+
+
+@pytest.fixture(scope="module")
+def suite(tmp_path_factory):
+    folder, version = tmp_path_factory.mktemp("mpi4py"), importlib.metadata.version("mpi4py")
+    flags = ("--no-deps", "--no-binary", "mpi4py", "--dest", folder)
+    done = run([sys.executable, "-m", "pip", "download", *flags, f"mpi4py=={version}"], timeout=180)
+    assert done.returncode == 0, done.stdout
+    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+        archive.extractall(folder, [member for member in archive if "/test/" in member.name], filter="data")
+    return next(folder.glob("*/test"))
+
+
+def run_suite(suite, ranks, pattern, forced=()):
+    env = {"ACOLL_ALGORITHM": ";".join(forced), "ACOLL_TIMEOUT": 60, "OMPI_MCA_mpi_yield_when_idle": 1}
+    output = mpiexec(ranks, "-m", "acoll", "run", "-c", DRIVER, pattern, cwd=suite, env=env, timeout=400).stdout
+    assert min(map(int, re.findall(r"Ran (\d+) tests", output))) >= 2, output
+    for expected in forced or ["allreduce=", "alltoallw="]:
+        assert f" {expected}" in output, output
+
+
+def run_forced(suite, ranks, forced):
+    run_suite(suite, ranks, pattern_for(entry.partition("=")[0] for entry in forced), forced)
+
+
+@pytest.mark.portable
+def test_the_collectives_that_acoll_takes_over(suite):
+    run_suite(suite, 2, pattern_for(COLLECTIVES))
+
+
+@pytest.mark.parametrize("forced", [row for row in forcings() if {"allreduce=direct", "allreduce=ring"} & set(row)])
+def test_some_forced_algorithms(suite, forced):
+    run_forced(suite, 3, forced)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_all_of_them(suite, ranks):
+    run_suite(suite, ranks, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("forced", forcings())
+def test_every_forced_algorithm(suite, forced, ranks):
+    run_forced(suite, ranks, forced)

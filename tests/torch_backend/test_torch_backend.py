@@ -1,0 +1,88 @@
+"""The torch.distributed backend, under both launchers. The scenarios are in tests/torch_job.py."""
+
+import functools
+import importlib.util
+import os
+import sys
+import tempfile
+
+import pytest
+from launch import TESTS, launcher, run
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs torch")
+
+EVERYWHERE = ("collectives", "uneven_sizes_and_ops", "messages", "subgroups", "ddp_and_fsdp_as_gloo")
+ON_ONE_NODE = (*EVERYWHERE, "order_and_futures", "joins_as_one_process", "failures_are_named", "starting_again")
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+JOBS = {
+    "mpiexec": ({}, (*ON_ONE_NODE, "parameters_in_acoll_join")),
+    "torchrun": ({}, ON_ONE_NODE),
+    "two nodes, one thread": ({"ACOLL_RANKS_PER_NODE": 2, "MPI4PY_RC_THREAD_LEVEL": "serialized"}, EVERYWHERE),
+}
+
+
+def start(job, ranks, *arguments, env=None):
+    command = [*TORCHRUN, f"--nproc-per-node={ranks}"] if job == "torchrun" else [*launcher(ranks), sys.executable]
+    return run([*command, *arguments], env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}), timeout=240)
+
+
+@functools.cache
+def outcome(job):
+    env, scenarios = JOBS[job]
+    with tempfile.TemporaryDirectory() as folder:
+        runner = [] if job == "torchrun" else ["-m", "mpi4py"]
+        done = start(
+            job,
+            2 if job == "torchrun" else 3,
+            *runner,
+            TESTS / "torch_backend" / "torch_job.py",
+            folder,
+            *scenarios,
+            env=env,
+        )
+        return done, os.listdir(folder)
+
+
+@pytest.mark.parametrize(("job", "scenario"), [(job, scenario) for job in JOBS for scenario in JOBS[job][1]])
+def test_scenario(job, scenario):
+    done, passed = outcome(job)
+    assert scenario in passed, done.stdout
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_clean_shutdown(job):
+    done, _ = outcome(job)
+    assert done.returncode == 0 and "Traceback" not in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("job", ["mpiexec", pytest.param("torchrun", marks=pytest.mark.slow)])
+def test_a_peer_that_exits_is_named(job, tmp_path):
+    done = start(job, 2, TESTS / "torch_backend" / "torch_job.py", tmp_path, "a_peer_exits")
+    assert done.returncode == 0 and "the loss was reported" in done.stdout, done.stdout
+
+
+def test_the_example():
+    done = start("mpiexec", 2, TESTS.parent / "examples" / "training" / "ddp.py")
+    assert done.returncode == 0 and "weights [1.0, -2.0, 3.0]" in done.stdout, done.stdout
+
+
+def test_importing_acoll_first_registers_the_backend():
+    source = """if True:
+        import sys, acoll
+        assert "torch" not in sys.modules
+        import torch.distributed as dist
+        assert "mpi4py.MPI" not in sys.modules
+        dist.init_process_group("acoll", store=dist.HashStore(), rank=0, world_size=1)
+        dist.barrier()
+        print(dist.group.WORLD.name())
+        dist.destroy_process_group()
+    """
+    done = run([sys.executable, "-c", source], env={"TORCH_DEVICE_BACKEND_AUTOLOAD": 0})
+    assert done.returncode == 0 and "acoll" in done.stdout.split(), done.stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("job", ["mpiexec", "torchrun"])
+def test_cuda_tensors(job, tmp_path):
+    done = start(job, 2, TESTS / "torch_backend" / "torch_job.py", tmp_path, "on_a_gpu")
+    assert done.returncode == 0 and (tmp_path / "on_a_gpu").exists(), done.stdout
