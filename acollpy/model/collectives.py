@@ -113,6 +113,13 @@ reduce_scatter_block BLOCKS ONE    ALL        op START     INPUT      Combine bl
 reduce               ONE    ONE    TO_ROOT    op START     INPUT      Combine every sbuf into the root's rbuf.
 bcast                ONE    ONE    FROM_ROOT  -  ALWAYS    INPUT      Copy the root's buf to every other rank's.
 barrier              NONE   NONE   ALL        -  NEVER     NONE       Wait until every rank has arrived.
+gather               ONE    BLOCKS TO_ROOT    -  OWN_BLOCK BLOCK      Put rank k's sbuf in block k of the root's rbuf.
+gatherv              ONE    COUNTS TO_ROOT    -  OWN_BLOCK NONE       A gather of blocks of any size.
+scatter              BLOCKS ONE    FROM_ROOT  -  STAYS     BLOCK      Send block k of the root's sbuf to rank k.
+scatterv             COUNTS ONE    FROM_ROOT  -  STAYS     NONE       A scatter of blocks of any size.
+scan                 ONE    ONE    UP_TO_SELF op START     INPUT      Combine the sbuf of ranks 0 to k on rank k.
+exscan               ONE    ONE    BELOW_SELF op START     INPUT      Combine the sbuf of the ranks below k on rank k.
+reduce_scatter       SLICES ONE    ALL        op START     INPUT      A reduce_scatter_block of blocks of any size.
 """)
 BY_NAME = {row.name: row for row in TABLE}
 COLLECTIVES = tuple(BY_NAME)

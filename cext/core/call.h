@@ -1,24 +1,70 @@
-/* One rank's arguments of a collective, reduced to addresses. */
+/* The table of collectives, and one rank's arguments of a call, reduced to addresses. */
 #pragma once
 #include "api.h"
 #include "base/layout.h"
 
+/* acollpy/model/collectives.py has the table, and explains its columns. */
+struct row {
+    uint8_t input, output, flow, reduces, in_place, size;
+};
+
+#define ROW(number, name, ...) [number] = {__VA_ARGS__},
+static const struct row collective_rows[COLLECTIVES] = {EACH_COLLECTIVE(ROW)};
+#undef ROW
+
 struct call {
     int collective, element, op, root;
-    size_t
-        bytes; /* a block, or the whole vector; for allgatherv the sum of all blocks; 0 for alltoallv and alltoallw */
 
-    /* Contiguous. In place, `input` points into `output`: for allgather(v) at this rank's block, else at its start.
-     * bcast has both alike, and reduce has no output but on the root. */
+    /* Equal on all ranks: a block, or the vector. Where blocks differ it is their sum, or 0 if the row has no size. */
+    size_t bytes;
+
+    /* The sides of shape ONE, BLOCKS and SLICES, which are contiguous. A side that this rank lacks is NULL, and so is
+     * the side of shape ONE on the root of a gather(v) or scatter(v) in place. In other calls in place, `input` points
+     * into `output`: for allgather(v) at this rank's block, else at its start. bcast has both alike on every rank. */
     const char *input;
     char *output;
 
-    /* A region per rank, in the v and w forms. Those of allgatherv are contiguous, and it has no `sends`. What is
-     * sent never overlaps what is received. */
+    /* A region per rank for the sides of shape SLICES, COUNTS and TYPES. Those of reduce_scatter and allgatherv are
+     * contiguous. Except in place as above, what is sent never overlaps what is received. */
     const struct region *sends, *receives;
+
+    /* The size of the side of shape ONE in gatherv and scatterv. */
+    size_t own_bytes;
+
+    /* In gatherv and scatterv, this rank takes a block that is shorter than the room for it, as libraries do. */
+    bool takes_less;
 };
 
-static inline bool is_reduction(int collective) { return collective >= ALLREDUCE && collective <= REDUCE; }
+static inline const struct row *row_of(const struct call *call) { return &collective_rows[call->collective]; }
+
+static inline bool row_is_rooted(const struct row *row) {
+    return row->flow == FLOW_TO_ROOT || row->flow == FLOW_FROM_ROOT;
+}
+
+/* Whether it has blocks, and all of one size. */
+static inline bool row_is_regular(const struct row *row) {
+    return (row->input == SHAPE_ONE || row->input == SHAPE_BLOCKS) &&
+           (row->output == SHAPE_ONE || row->output == SHAPE_BLOCKS);
+}
+
+/* Whether the input of rank `from` reaches the output of rank `to`. */
+static inline bool call_flows(const struct call *call, int from, int to) {
+    switch ((enum flow)row_of(call)->flow) {
+    case FLOW_ALL:
+        return true;
+    case FLOW_TO_ROOT:
+        return to == call->root;
+    case FLOW_FROM_ROOT:
+        return from == call->root;
+    case FLOW_UP_TO_SELF:
+        return from <= to;
+    case FLOW_BELOW_SELF:
+        return from < to;
+    }
+    __builtin_unreachable();
+}
+
+static inline bool is_reduction(int collective) { return collective_rows[collective].reduces; }
 static inline bool is_pairwise(int collective) { return collective == ALLTOALLV || collective == ALLTOALLW; }
 
 /* Where the block of `rank` goes in an allgather or allgatherv, and its size. */

@@ -133,7 +133,7 @@ static PyMethodDef methods[] = {EACH_ENTRY(METHOD)};
 static PyObject *methods_for(PyObject *module, PyObject *type) {
     (void)module;
     PyObject *found = PyType_Check(type) ? PyDict_New() : PyErr_Format(PyExc_TypeError, "%R is not a class", type);
-    for (int k = 0; found && k < COLLECTIVES; k++) {
+    for (size_t k = 0; found && k < sizeof methods / sizeof *methods; k++) {
         PyObject *method = PyDescr_NewMethod((PyTypeObject *)type, &methods[k]);
         if (!method || PyDict_SetItemString(found, methods[k].ml_name, method))
             Py_CLEAR(found);
