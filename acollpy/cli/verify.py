@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from acollpy import catalog
 from acollpy.base.text import format_size, parse_size
-from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.collectives import BY_NAME, ROOTED
 from acollpy.model.topology import Topology
 from acollpy.schedule import Report
 
@@ -20,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-n", "--ranks", type=int, required=True, metavar="N", help=f"1 to {_MOST_RANKS}")
     parser.add_argument("--ranks-per-node", type=int, metavar="K", help="default: all on one node")
-    parser.add_argument("--root", type=int, metavar="R", help="for reduce and bcast (default: 0)")
+    parser.add_argument("--root", type=int, metavar="R", help="if the collective has one (default: 0)")
     parser.add_argument(
         "--bytes",
         default="1K",
         metavar="B",
-        help="a block of alltoall or allgather, otherwise the whole vector (default: 1K)",
+        help="the size that `acoll bench` prints: a block, or the vector of a reduction or bcast (default: 1K)",
     )
 
 
@@ -62,16 +62,15 @@ def _root(options: argparse.Namespace) -> int:
     if options.root is None:
         return 0
     if options.collective not in ROOTED:
-        raise ValueError(f"--root is for {' and '.join(ROOTED)}; {options.collective} has none")
+        raise ValueError(f"--root is for {', '.join(ROOTED)}; {options.collective} has none")
     if not 0 <= options.root < options.ranks:
         raise ValueError(f"--root must be from 0 to {options.ranks - 1}, not {options.root}")
     return int(options.root)
 
 
 def _row(spec: catalog.Spec, report: Report, topology: Topology, nbytes: int) -> dict[str, str]:
-    collective, ranks = spec.algorithm.collective, report.ranks
-    blocks_in_vector = topology.size if collective == "reduce_scatter_block" else report.slices
-    block = -(-nbytes // blocks_in_vector)
+    collective, ranks = BY_NAME[spec.algorithm.collective], report.ranks
+    block = -(-nbytes // (collective.blocks_in_size(topology.size) * report.slices))
     row = {
         "algorithm": str(spec),
         "rounds": _span(rank.rounds for rank in ranks),
@@ -81,7 +80,7 @@ def _row(spec: catalog.Spec, report: Report, topology: Topology, nbytes: int) ->
     if len(topology.nodes) > 1:
         row["off-node messages"] = _span(rank.remote_messages for rank in ranks)
         row["off-node bytes"] = _span(rank.remote_blocks * block for rank in ranks)
-    if collective in REDUCTIONS:
+    if collective.reduces:
         row["rank order"] = "yes" if report.ordered else "no"
     return row
 

@@ -14,6 +14,14 @@ class Shape(enum.Enum):
     COUNTS = enum.auto()  # A count and a displacement for each rank.
     TYPES = enum.auto()  # A count, a displacement in bytes and a datatype for each rank.
 
+    @property
+    def per_rank(self) -> bool:
+        return self not in (Shape.NONE, Shape.ONE)
+
+    @property
+    def uneven(self) -> bool:
+        return self.per_rank and self is not Shape.BLOCKS
+
 
 class Flow(enum.Enum):
     """Whose input reaches whose output."""
@@ -71,6 +79,28 @@ class Collective(NamedTuple):
     def regular(self) -> bool:
         """Whether it has blocks, and all of one size."""
         return {self.input, self.output} <= {Shape.ONE, Shape.BLOCKS}
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether input and output are one vector each, so that a call can be cut anywhere."""
+        return self.input is self.output is Shape.ONE
+
+    @property
+    def prefix(self) -> bool:
+        return self.flow in (Flow.UP_TO_SELF, Flow.BELOW_SELF)
+
+    @property
+    def moves_data(self) -> bool:
+        return self.input is not Shape.NONE
+
+    @property
+    def sized(self) -> bool:
+        """Whether the size has a say in the choice of algorithm."""
+        return self.size is not Size.NONE
+
+    def blocks_in_size(self, ranks: int) -> int:
+        """How many blocks the size of a call counts."""
+        return ranks if self.size is Size.INPUT and self.input.per_rank else 1
 
     @property
     def parameters(self) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from typing import SupportsIndex
 from acollpy.model.enums import BUFFERS
 
 INPUT, OUTPUT, SCRATCH = map(BUFFERS.index, ("input", "output", "scratch"))
-_BUFFER_NAMES = ("input", "output", "scratch")
 
 # A block's id is buffer * BUFFER_SPAN + index. Plain integers keep a proof for hundreds of ranks quick.
 BUFFER_SPAN = 1 << 31
@@ -16,7 +15,7 @@ BUFFER_SPAN = 1 << 31
 
 def block_name(block: int) -> str:
     buffer, place = divmod(block, BUFFER_SPAN)
-    return f"{_BUFFER_NAMES[buffer]}[{place}]"
+    return f"{BUFFERS[buffer]}[{place}]"
 
 
 class Blocks:
@@ -65,7 +64,7 @@ class Blocks:
             return "no blocks"
         if len(ids) > 1 and ids == tuple(range(ids[0], ids[0] + len(ids))):
             buffer, start = divmod(ids[0], BUFFER_SPAN)
-            return f"{_BUFFER_NAMES[buffer]}[{start}:{start + len(ids)}]"
+            return f"{BUFFERS[buffer]}[{start}:{start + len(ids)}]"
         shown = " + ".join(map(block_name, ids[:4]))
         return shown if len(ids) <= 4 else f"{shown} + {len(ids) - 4} more"
 

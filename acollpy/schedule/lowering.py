@@ -22,7 +22,7 @@ class Program:
 
     steps: "array[int]"  # Four each: verb, peer, first run, number of runs.
     runs: "array[int]"  # Four each: buffer, start, count, stride. The stride counts blocks and is never 0.
-    slices: int  # Into how many blocks the vector of an allreduce, reduce or bcast is cut.
+    slices: int  # Into how many blocks the vector is cut.
     scratch: int  # This rank's scratch blocks.
     width: int  # A bound on any rank's scratch blocks plus those in flight in one round; equal on all ranks.
     fingerprint: int  # 32 bits that are equal on ranks with the same algorithm.

@@ -9,13 +9,12 @@ from contextlib import AbstractContextManager
 from operator import index
 from typing import NamedTuple
 
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.collectives import BY_NAME, TABLE, InPlace
 from acollpy.model.errors import Error
 from acollpy.model.topology import Topology
 from acollpy.schedule.blocks import INPUT, OUTPUT, SCRATCH, Blocks
 
-SCHEDULED = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "reduce", "bcast")
-_SPLITTABLE = ("allreduce", "reduce", "bcast")
+SCHEDULED = tuple(row.name for row in TABLE if row.regular)
 
 
 class ScheduleError(ValueError, Error):
@@ -76,7 +75,7 @@ class Plan:
         for role, value in (("rank", rank), ("root", root)):
             if not 0 <= value < topology.size:
                 raise ValueError(f"{role} {value} is not among the ranks 0 to {topology.size - 1}")
-        self.collective, self.topology = collective, topology
+        self.collective, self.row, self.topology = collective, BY_NAME[collective], topology
         self.rank, self.size, self.root = rank, topology.size, root
         self.slices = 1
         self.scratch_blocks = 0
@@ -86,20 +85,18 @@ class Plan:
         self._lay_out()
 
     def _lay_out(self) -> None:
-        n, k = self.size, self.slices
-        inputs, outputs = {
-            "alltoall": (n, n),
-            "allgather": (1, n),
-            "reduce_scatter_block": (n, 1),
-            "reduce": (k, k if self.rank == self.root else 0),
-        }.get(self.collective, (k, k))
-        self.output = Blocks.of(OUTPUT, outputs)
-        self.input = self.output if self.collective == "bcast" else Blocks.of(INPUT, inputs)
+        row = self.row
+        inputs, outputs = (self.size if shape.per_rank else self.slices for shape in (row.input, row.output))
+        self.output = Blocks.of(OUTPUT, outputs if row.sources(self.rank, self.size, self.root) else 0)
+        self.input = Blocks.of(INPUT, inputs if row.has_input(self.rank, self.root) else 0)
+        if row.in_place is InPlace.ALWAYS:
+            self.input = self.output
 
     def split(self, count: int) -> None:
-        """Cut the vector of an allreduce, reduce or bcast into `count` equal blocks, the same on every rank."""
-        if self.collective not in _SPLITTABLE:
-            raise self.fault(f"{self.collective} has fixed blocks; only {', '.join(_SPLITTABLE)} can split")
+        """Cut the vector into `count` equal blocks, the same on every rank."""
+        if not self.row.elementwise:
+            others = ", ".join(row.name for row in TABLE if row.elementwise)
+            raise self.fault(f"{self.collective} has fixed blocks; only {others} can split")
         if any(transfers or local_steps for transfers, local_steps in self.rounds):
             raise self.fault("split must come before the first step")
         if index(count) < 1:
@@ -133,7 +130,7 @@ class Plan:
 
     def reduce(self, left: Blocks, right: Blocks, into: Blocks) -> None:
         """Set `into` to `left` op `right`, block by block. It may be exactly one of them."""
-        if self.collective not in REDUCTIONS:
+        if not self.row.reduces:
             raise self.fault(f"reduces into {into}, but {self.collective} has no op")
         self._local_step("reduce", left, right, into)
 

@@ -15,8 +15,7 @@ class Rank:
         self.plan, self.values = plan, values
         self.round = 0
         self.unfinished = 0
-        has_input = plan.collective != "bcast" or plan.rank == plan.root
-        inputs = plan.input.ids if has_input else ()
+        inputs = plan.input.ids if plan.row.has_input(plan.rank, plan.root) else ()
         self.contents = {block: values.input(plan.rank, place) for place, block in enumerate(inputs)}
         self._read_only = frozenset(inputs)
         self._writable = frozenset(
@@ -88,7 +87,7 @@ class Simulation:
     """All ranks. Matching is first in, first out and no round has a race, so one order of events stands for all."""
 
     def __init__(self, plans: Sequence[Plan]) -> None:
-        self.values = Values(len(plans), len(plans[0].input))
+        self.values = Values(len(plans), max(len(plan.input) for plan in plans))
         self.ranks = [Rank(plan, self.values) for plan in plans]
         self._ready = deque(self.ranks)
         # By (sender, receiver). A queue holds either sends or receives, since the first of the other kind matches.

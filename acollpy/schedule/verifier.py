@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.collectives import Flow
 from acollpy.schedule.blocks import block_name
 from acollpy.schedule.plan import Plan, ScheduleError, fault
 from acollpy.schedule.simulation import Rank, Simulation
@@ -52,7 +52,7 @@ class Report:
 
 def verify(plans: Sequence[Plan]) -> Report:
     """Check the plans of all ranks, in rank order, and raise ScheduleError at the first fault."""
-    slices = plans[0].slices
+    row, slices = plans[0].row, plans[0].slices
     for plan in plans:
         if plan.slices != slices:
             raise fault(plan.rank, 0, f"splits into {plan.slices} blocks, but rank 0 into {slices}")
@@ -60,9 +60,9 @@ def verify(plans: Sequence[Plan]) -> Report:
     simulation.run()
     for rank in simulation.ranks:
         _check_output(rank)
-    if plans[0].collective == "allreduce":
+    if row.elementwise and row.flow is Flow.ALL:
         _check_same_bits(simulation.ranks)
-    ordered = plans[0].collective not in REDUCTIONS or all(
+    ordered = not row.reduces or all(
         rank.values[rank.contents[block]].ordered for rank in simulation.ranks for block in rank.plan.output.ids
     )
     return Report(tuple(map(_traffic, plans)), slices, ordered)
@@ -70,18 +70,10 @@ def verify(plans: Sequence[Plan]) -> Report:
 
 def _expected(plan: Plan, place: int) -> tuple[int, int]:
     """Which input block belongs in output[place], and a mask of the ranks that it comes from."""
-    everyone = (1 << plan.size) - 1
-    match plan.collective:
-        case "alltoall":
-            return plan.rank, 1 << place
-        case "allgather":
-            return 0, 1 << place
-        case "bcast":
-            return place, 1 << plan.root
-        case "reduce_scatter_block":
-            return plan.rank, everyone
-        case _:
-            return place, everyone
+    row = plan.row
+    block = plan.rank if row.input.per_rank else place if row.elementwise else 0
+    sources = [place] if row.output.per_rank else row.sources(plan.rank, plan.size, plan.root)
+    return block, sum(1 << source for source in sources)
 
 
 def _check_output(rank: Rank) -> None:
@@ -95,6 +87,8 @@ def _check_output(rank: Rank) -> None:
             problem = f"it should hold block {source} of {describe_ranks(ranks)}"
         elif held.ranks == ranks:
             continue
+        elif held.ranks & ranks == ranks:
+            problem = f"it should leave out {describe_ranks(held.ranks & ~ranks)}"
         elif held.ranks & ranks:
             problem = f"it lacks {describe_ranks(ranks & ~held.ranks)}"
         else:

@@ -1,13 +1,12 @@
 """Reading a table in whichever format it has."""
 
 import os
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from acollpy.base.text import format_size, read_text
 from acollpy.model.errors import TableError
-from acollpy.tuning import document, native
+from acollpy.tuning import defaults, document, native
 from acollpy.tuning.table import Table
 
 MAX_FILE_BYTES = 16 << 20
@@ -63,4 +62,5 @@ def _detect_and_read(text: str, source: str, everywhere: bool) -> Table:
 @cache
 def builtin() -> Table:
     """The table that ships with acoll."""
-    return replace(load(Path(__file__).with_name("builtin.json")), source="built-in")
+    written = load(Path(__file__).with_name("builtin.json")).rules
+    return Table(written + defaults.rules_beside(written), "built-in")

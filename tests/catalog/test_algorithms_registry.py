@@ -72,7 +72,7 @@ def test_native_algorithms_have_restrictions_and_no_schedule():
     for collective in COLLECTIVES:
         assert not lookup(collective, "mpi").ordered
         assert lookup(collective, "shm").ordered
-        assert ("direct" in names(collective, "host")) == (collective != "barrier")
+        assert ("direct" in names(collective, "host")) == (collective not in ("barrier", "scan", "exscan"))
     assert parse("allreduce", "shm").obstacle(Topology.regular(4)) is None
     assert "one node" in parse("allreduce", "direct").obstacle(Topology.regular(4, 2))
     with pytest.raises(ValueError, match="has no schedule"):
@@ -206,7 +206,7 @@ def test_the_order_of_a_users_sum_is_known_for_each_topology():
         ("alltoall", "my:own", shifted, ValueError, "not 'my:own'"),
         ("alltoall", "", shifted, ValueError, "not ''"),
         ("alltoallv", "mine", shifted, ValueError, "can't be written as a schedule"),
-        ("gather", "mine", shifted, ValueError, "no collective 'gather'"),
+        ("gossip", "mine", shifted, ValueError, "no collective 'gossip'"),
         ("alltoall", "mine", None, TypeError, "must be a function"),
         ("alltoall", "mine", lambda: None, TypeError, "must take a plan"),
         ("alltoall", "mine", lambda plan, radix: None, TypeError, "have a default"),

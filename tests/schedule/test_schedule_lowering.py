@@ -82,6 +82,8 @@ def execute(spec, topology, root, draw):
         "reduce_scatter_block": lambda rank: total[rank : rank + 1],
         "reduce": lambda rank: total if rank == root else total[:0],
         "bcast": lambda rank: inputs[root],
+        "scan": lambda rank: inputs.cumsum(0)[rank],
+        "exscan": lambda rank: inputs.cumsum(0)[rank - 1] if rank else total[:0],
     }[collective]
     outputs = [np.full_like(expected(rank), np.nan) for rank in range(n)]
     if collective == "bcast":

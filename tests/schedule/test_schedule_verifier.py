@@ -223,3 +223,40 @@ def test_a_deadlock_is_blamed_on_the_ranks_that_cause_it():
 
     with pytest.raises(ScheduleError, match=r"rank 2, round 1: deadlock: waits to receive output\[0\] from rank 3"):
         prove("allgather", build, ranks=4)
+
+
+def gather(plan, shift=0):
+    if plan.rank != plan.root:
+        plan.send(plan.input, to=plan.root)
+        return
+    for source, block in enumerate(plan.output[shift:] + plan.output[:shift]):
+        plan.copy(plan.input, block) if source == plan.rank else plan.receive(block, source=source)
+
+
+def scatter(plan, shift=0):
+    if plan.rank != plan.root:
+        plan.receive(plan.output, source=plan.root)
+        return
+    for target, block in enumerate(plan.input[shift:] + plan.input[:shift]):
+        plan.copy(block, plan.output) if target == plan.rank else plan.send(block, to=target)
+
+
+@pytest.mark.parametrize("build", [gather, scatter])
+def test_only_the_root_has_the_blocks_of_a_gather_or_scatter_and_their_order_counts(build):
+    for root in range(3):
+        report = prove(build.__name__, build, ranks=3, root=root)
+        assert [rank.rounds for rank in report.ranks] == [1 + (rank == root) for rank in range(3)]
+        with pytest.raises(ScheduleError, match="it should hold"):
+            prove(build.__name__, lambda plan: build(plan, 1), ranks=3, root=root)
+
+
+def test_a_scan_takes_in_no_higher_rank_and_an_exscan_not_even_its_own():
+    def total(plan):
+        theirs = plan.scratch(1)
+        swap(plan, plan.input, theirs)
+        if plan.output:
+            plan.reduce(theirs, plan.input, into=plan.output)
+
+    for collective, rank in (("scan", 0), ("exscan", 1)):
+        with pytest.raises(ScheduleError, match=f"rank {rank}, round 1: .* it should leave out rank 1"):
+            prove(collective, total)
