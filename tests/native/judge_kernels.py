@@ -7,9 +7,9 @@ import sys
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
 import numpy as np
-from oracle import combine
 
 from acollpy.model.elements import ELEMENTS, OPERATIONS
+from acollpy.model.reference import combine
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 # No long double: its format differs between the two machines.

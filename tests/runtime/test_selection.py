@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from launch import duplicate, on_ranks
-from oracle import check, combine, counts
+from oracle import check, counts
 
 import acoll
 from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.model.reference import combine
 
 
 def shifted(plan, step=1):

@@ -8,22 +8,10 @@ import numpy as np
 from mpi4py import MPI
 
 import acoll
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.collectives import BY_NAME, InPlace
+from acollpy.model.reference import Layout
 
 GUARD, GUARD_BYTE = 64, 0xA5
-UFUNCS = {
-    "SUM": np.add,
-    "PROD": np.multiply,
-    "MIN": np.minimum,
-    "MAX": np.maximum,
-    "LAND": np.logical_and,
-    "LOR": np.logical_or,
-    "LXOR": np.logical_xor,
-    "BAND": np.bitwise_and,
-    "BOR": np.bitwise_or,
-    "BXOR": np.bitwise_xor,
-    "AVG": np.add,
-}
 # A prime, so that a block in the wrong place shows at any round size.
 _PERIOD = 1009
 _calls = itertools.count()
@@ -31,10 +19,6 @@ _calls = itertools.count()
 
 def op_named(name):
     return acoll.AVG if name == "AVG" else getattr(MPI, name)
-
-
-def is_half(dtype):
-    return np.dtype(dtype).name in ("float16", "bfloat16")
 
 
 def values(call, source, start, count, dtype, op="SUM"):
@@ -56,19 +40,6 @@ def values(call, source, start, count, dtype, op="SUM"):
     else:
         period = small - 128 + (1j * (small % 17) if dtype.kind == "c" else 0)
     return np.tile(period.astype(dtype), count // _PERIOD + 1)[:count]
-
-
-def combine(parts, op):
-    """The left fold in rank order. Half types accumulate in float32."""
-    dtype = parts[0].dtype
-    with np.errstate(all="ignore"):
-        total = functools.reduce(UFUNCS[op], [part.astype(np.float32) if is_half(dtype) else part for part in parts])
-        if op in ("LAND", "LOR", "LXOR"):
-            total = total != 0
-        if op == "AVG":  # NumPy's complex division rounds more than once.
-            real = total.real.dtype
-            total = (np.ascontiguousarray(total).view(real) / real.type(len(parts))).view(total.dtype)
-        return total.astype(dtype)
 
 
 class Guarded:
@@ -96,39 +67,36 @@ def ran(action):
     return key
 
 
+def ragged(count, ranks, turn=0):
+    """Counts by source and target for a collective with uneven blocks. Some are 0."""
+    return np.choose(np.add.outer(range(turn, turn + ranks), range(ranks)) % 4, [count, count // 3, 0, count + 1])
+
+
 def check(comm, collective, count, dtype="f4", op="SUM", algorithm=None, in_place=False, shared=False, root=0):
-    """Returns the algorithm and transport that ran. `count` is the elements of a block or vector.
+    """Returns the algorithm and transport that ran. `count` is the elements of a block or vector, or a matrix of them.
 
     The data differs from call to call, so all ranks of the job must make equally many.
     """
-    rank, size = comm.rank, comm.size
-    make = functools.partial(values, next(_calls), dtype=dtype, op=op)
-    cut = collective in ("alltoall", "reduce_scatter_block")
-    given = make(rank, 0, count * (size if cut else 1))
-    parts = [make(source, rank * count * cut, count) for source in range(size)]
-    wanted = (
-        parts[root]
-        if collective == "bcast"
-        else combine(parts, op)
-        if collective in REDUCTIONS
-        else np.concatenate(parts)
-    )
-    receives = collective != "reduce" or rank == root
-    in_place = (in_place and receives) or collective == "bcast"
+    row, data = BY_NAME[collective], functools.partial(values, next(_calls), dtype=dtype, op=op)
+    layout = Layout(row, comm.rank, comm.size, count, root, in_place)
+    guarded = [Guarded(length, dtype, shared) for length in layout.lengths]
+    arrays = [each.array for each in guarded]
+    given, output = layout.views(arrays)
+    given[:] = data(comm.rank, 0, len(given))
+    before = [array.view("u1").copy().view(dtype) for array in arrays]
 
-    send = Guarded(len(given), dtype, shared)
-    receive = Guarded(max(len(wanted), len(given) * in_place), dtype, shared)
-    start = rank * count if collective == "allgather" else 0
-    (receive.array[start:] if in_place else send.array)[: len(given)] = given
-    arguments = [MPI.IN_PLACE if in_place else send.array, receive.array if receives else None]
-    arguments = {"bcast": [receive.array, root], "reduce": [*arguments, op_named(op), root]}.get(
-        collective, [*arguments, op_named(op)] if collective in REDUCTIONS else arguments
-    )
+    uneven = row.input.uneven or row.output.uneven
+    datatype = MPI.Datatype.fromcode(given.dtype.char) if uneven and not row.reduces else None
+    arguments = [*layout.arguments(arrays, MPI.IN_PLACE, datatype), *[op_named(op)] * row.reduces, *[root] * row.rooted]
     _, used, transport = ran(lambda: getattr(acoll, collective)(comm, *arguments, algorithm=algorithm))
 
     what = f"{collective} of {count} {np.dtype(dtype)} {op} by {used} ({transport}), {in_place=}, {shared=}, {root=}"
-    assert not receives or np.array_equal(receive.array[: len(wanted)], wanted), f"wrong result: {what}"
-    assert in_place or np.array_equal(send.array, given), f"the input changed: {what}"
-    assert send.is_intact() and receive.is_intact(), f"overrun: {what}"
+    assert np.array_equal(output, np.concatenate([output[:0], *layout.expected(data, op)])), f"wrong result: {what}"
+    # MPI leaves open what becomes of the input that lies behind an output in place.
+    if not (layout.in_place and row.in_place is InPlace.START and layout.sources):
+        layout.views(before)[1].view("u1")[:] = output.view("u1")
+        for array, old in zip(arrays, before, strict=True):
+            assert np.array_equal(array.view("u1"), old.view("u1")), f"more than the output changed: {what}"
+    assert all(each.is_intact() for each in guarded), f"overrun: {what}"
     assert algorithm is None or used == algorithm, what
     return used, transport

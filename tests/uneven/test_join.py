@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from launch import on_ranks
-from oracle import UFUNCS
 
 import acoll
+from acollpy.model.reference import UFUNCS
 
 
 def gradient(weights, rank, epoch, step):
