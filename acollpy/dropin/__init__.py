@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 __all__ = ["install", "wrap"]
 
 Comm = TypeVar("Comm", bound="MPI.Comm")
+_installed = False
 
 
 def wrap(comm: Comm) -> Comm:
@@ -21,16 +22,17 @@ def wrap(comm: Comm) -> Comm:
 
     if not isinstance(comm, MPI.Comm):
         raise TypeError(f"comm must be an mpi4py communicator, not {type(comm)!r}")
-    if not engine.AVAILABLE:
+    if not engine.AVAILABLE or _installed:
         return comm
-    from acollpy.dropin import communicators
+    from acollpy.dropin import patching, wrapping
 
-    return communicators.wrap(comm)
+    return wrapping.wrap(comm) if patching.patch_requests() else comm
 
 
 def install() -> None:
-    """Replace MPI.COMM_WORLD by a wrapped one. References taken earlier stay as they were."""
+    """From now on, the collectives of every communicator of this process go through acoll."""
+    global _installed
     if engine.AVAILABLE:
-        from acollpy.dropin import communicators
+        from acollpy.dropin import patching
 
-        communicators.install()
+        _installed = patching.patch_communicators()

@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from acollpy.dropin import summary
 from acollpy.dropin.recorder import Recorder
+from acollpy.fallback.methods import original
 from acollpy.runtime import presence
 
 
@@ -45,12 +46,12 @@ class Profile:
         mine, comm = self._recorder.result(), self._comm or MPI.Intracomm(MPI.COMM_WORLD)
         if patience == math.inf:
             self._leave()
-        arrived, deadline = comm.Ibarrier(), time.monotonic() + patience
+        arrived, deadline = original("Ibarrier")(comm), time.monotonic() + patience
         while not arrived.Test():
             if time.monotonic() >= deadline:
                 return
             time.sleep(0.001)
-        if everybody := comm.gather(mine):
+        if everybody := original("gather")(comm, mine):
             print(summary.render(everybody), end="", file=sys.stderr, flush=True)
 
     def _leave(self) -> None:

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from mpi4py import MPI
 
-from acollpy.dropin import communicators
 from acollpy.dropin.summary import Kind, RankProfile, Totals
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.runtime import stats
@@ -54,9 +53,9 @@ class Recorder:
     def start(self) -> None:
         calls.observe(self)
         for name, reason in _methods_left_alone().items():
-            for cls in communicators.WRAPPED:
-                if hasattr(cls, name):
-                    setattr(cls, name, self._timed(getattr(cls, name), Kind(name, None, "mpi", reason)))
+            for cls in (MPI.Comm, MPI.Intracomm, MPI.Topocomm):
+                if name in vars(cls) and name not in calls.methods_for(cls):
+                    calls.update_type(cls, {name: self._timed(vars(cls)[name], Kind(name, None, "mpi", reason))})
 
     def contexts(self) -> list[Context]:
         return list(self._world_ranks)

@@ -6,6 +6,7 @@
 #include "python/allocator.h"
 #include "python/binding.h"
 #include "python/entry.h"
+#include "python/patch.h"
 #include "python/rows.h"
 #include "python/signatures.h"
 
@@ -28,6 +29,8 @@ PyMODINIT_FUNC PyInit__calls(void) {
     PyObject *module = signatures_start() ? PyModule_Create(&definition) : NULL;
     if (module &&
         (PyModule_AddFunctions(module, binding_functions) || PyModule_AddFunctions(module, allocator_functions)))
+        Py_CLEAR(module);
+    if (module && PyModule_AddFunctions(module, patch_functions))
         Py_CLEAR(module);
     return module;
 }

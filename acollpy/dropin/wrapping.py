@@ -1,16 +1,15 @@
-"""Subclasses of mpi4py's communicators. Their collectives are the engine's C functions, with no Python in between."""
+"""The subclasses of mpi4py's communicators that `acoll.wrap` hands out."""
 
 import contextlib
-import copyreg
 import functools
-import pkgutil
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mpi4py import MPI
 
-from acollpy.runtime.engine import calls, ffi
+from acollpy.dropin import patching
+from acollpy.runtime.engine import ffi
 
 Comm = TypeVar("Comm", bound=MPI.Comm)
 
@@ -21,11 +20,10 @@ _CONSTRUCTORS = (
     *("Create_cart", "Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent", "Create_intercomm"),
 )
 _KINDS = (MPI.Cartcomm, MPI.Graphcomm, MPI.Distgraphcomm, MPI.Topocomm, MPI.Intracomm, MPI.Intercomm, MPI.Comm)
-_PLAIN_WORLD = MPI.COMM_WORLD
 
 
 def wrap(comm: Comm) -> Comm:
-    if isinstance(comm, WRAPPED):
+    if isinstance(comm, _WRAPPED):
         return comm
     given: type = type(comm)
     kind = next(kind for kind in _KINDS if isinstance(comm, kind))
@@ -35,12 +33,6 @@ def wrap(comm: Comm) -> Comm:
     if given is not kind:
         _copy_attributes(comm, wrapped)
     return wrapped
-
-
-def install() -> None:
-    vars(MPI)["COMM_WORLD"] = wrap(MPI.COMM_WORLD)
-    # mpi4py pickles its own object by name, and pickle refuses a name that now leads to another object.
-    copyreg.pickle(MPI.Intracomm, _reduce)
 
 
 def _handle_in(comm: MPI.Comm) -> Any:
@@ -58,25 +50,20 @@ def _copy_attributes(source: object, target: object) -> None:
 
 
 def _reduce(comm: MPI.Comm) -> Any:
-    """COMM_WORLD travels by name, so that each process gets its own, with or without acoll."""
-    if comm is MPI.COMM_WORLD or comm is _PLAIN_WORLD:
-        return pkgutil.resolve_name, ("mpi4py.MPI:COMM_WORLD",)
-    if not isinstance(comm, WRAPPED):
-        return MPI.Comm.__reduce__(comm)
     _, (_, predefined) = MPI.Comm.__reduce__(comm)  # type: ignore[str-unpack]
     return wrap, (predefined,)
 
 
 def _free(comm: MPI.Comm) -> None:
     """Like mpi4py's own constants, a predefined communicator ignores this."""
-    if comm not in (_PLAIN_WORLD, MPI.COMM_SELF):
+    if comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
         MPI.Comm.free(comm)
 
 
 def _joins_another_job(comm: MPI.Comm) -> bool:
     if not (isinstance(comm, MPI.Intercomm) and comm):
         return False
-    world, sides = _PLAIN_WORLD.Get_group(), (comm.Get_group(), comm.Get_remote_group())
+    world, sides = MPI.COMM_WORLD.Get_group(), (comm.Get_group(), comm.Get_remote_group())
     outside = any(MPI.UNDEFINED in side.Translate_ranks(None, world) for side in sides)
     for group in (world, *sides):
         group.Free()
@@ -95,14 +82,15 @@ def _carrying(constructor: Callable[..., Any]) -> Callable[..., Any]:
 def _subclass(kind: type) -> type:
     members = {name: _carrying(getattr(kind, name)) for name in _CONSTRUCTORS if hasattr(kind, name)}
     cls = type(kind.__name__, (kind,), {"__slots__": (), "__reduce__": _reduce, "free": _free, **members})
-    cls.__doc__, cls.__module__ = kind.__doc__, __name__
-    for name, method in calls.methods_for(cls).items():
+    # petsc4py knows a communicator by the module of its class.
+    cls.__doc__, cls.__module__ = kind.__doc__, kind.__module__
+    for name, method in patching.methods_for(cls).items():
         setattr(cls, name, method)
     return cls
 
 
 _CLASSES = {kind: _subclass(kind) for kind in _KINDS}
-WRAPPED = tuple(_CLASSES.values())
+_WRAPPED = tuple(_CLASSES.values())
 
 
 @functools.cache
