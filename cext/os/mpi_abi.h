@@ -36,7 +36,10 @@ typedef int mpi_delete_function(mpi_handle, int key, void *value, void *extra);
     X(Reduce, const void *, void *, int, mpi_handle, mpi_handle, int, mpi_handle)                                      \
     X(Reduce_scatter_block, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                             \
     X(Test, mpi_handle *, int *, mpi_status *)                                                                         \
+    X(Type_commit, mpi_handle *)                                                                                       \
+    X(Type_contiguous, int, mpi_handle, mpi_handle *)                                                                  \
     X(Type_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
+    X(Type_free, mpi_handle *)                                                                                         \
     X(Type_get_attr, mpi_handle, int, void *, int *)                                                                   \
     X(Type_set_attr, mpi_handle, int, void *)                                                                          \
     X(Unpack, const void *, int, int *, void *, int, mpi_handle, mpi_handle)                                           \

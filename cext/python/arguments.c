@@ -1,3 +1,4 @@
+/* The shape rules. Every collective takes the same steps, and its row says what each of them means. */
 #include "python/arguments.h"
 
 #include "base/reduce.h"
@@ -9,14 +10,241 @@
             return outcome;                                                                                            \
     } while (0)
 
-static bool in_place(const struct arguments *arguments) {
-    PyObject *sbuf = arguments->sbuf;
-    return sbuf == py.in_place || sbuf == Py_None;
+/* What one rank brings to a call. */
+struct sides {
+    const struct row *row;
+    int rank, size;
+    bool strict;
+    PyObject *input, *output; /* NULL where there is nothing to read */
+    bool in_place;            /* the input lies in the output buffer */
+    bool keeps_output;        /* the output buffer is checked, and gets no result */
+};
+
+static inline bool has_parts(enum shape shape) { return shape == SHAPE_COUNTS || shape == SHAPE_TYPES; }
+
+static bool read_root(const struct arguments *arguments, int size, int *root) {
+    if (arguments->root && !PyIndex_Check(arguments->root))
+        return REFUSE(TypeError, "root must be an integer, not %R", Py_TYPE(arguments->root));
+    Py_ssize_t value = arguments->root ? PyNumber_AsSsize_t(arguments->root, NULL) : 0;
+    *root = (int)value;
+    return (value >= 0 && value < size) ||
+           (!PyErr_Occurred() && REFUSE(ValueError, "root is %zd, but the ranks are 0 to %d", value, size - 1));
 }
 
-/* MPI forbids passing one buffer twice; acoll takes it to mean in place. */
-static bool in_place_or_twice(const struct arguments *arguments) {
-    return in_place(arguments) || (arguments->sbuf == arguments->rbuf && !arguments->strict);
+static inline bool read_op(PyObject *object, int *op) {
+    for (*op = 0; object && *op < OP_OTHER; ++*op)
+        if (object == py.ops[*op])
+            return true;
+    if (!object)
+        return true;
+    if (!PyObject_TypeCheck(object, py.op_type))
+        return REFUSE(TypeError, "op must be an MPI.Op or acoll.AVG, not %R", object);
+    for (int k = 0; k < OP_AVG; k++)
+        if (PyObject_RichCompareBool(object, py.ops[k], Py_EQ) == 1)
+            *op = k;
+    return true;
+}
+
+static inline bool says_in_place(PyObject *object) { return object == py.in_place || object == Py_None; }
+
+static inline bool choose_sides(const struct arguments *arguments, int root, struct sides *sides) {
+    const struct row *row = sides->row;
+    PyObject *sbuf = arguments->sbuf, *rbuf = arguments->rbuf;
+    bool sends = row->flow != FLOW_FROM_ROOT || sides->rank == root;
+    bool receives = row->flow == FLOW_TO_ROOT ? sides->rank == root : row->flow != FLOW_BELOW_SELF || sides->rank > 0;
+    /* mpi4py ignores the output buffer only off a root. */
+    sides->keeps_output = !receives && sides->strict && !row_is_rooted(row);
+    sides->input = sends ? sbuf : NULL;
+    sides->output = receives || sides->keeps_output ? rbuf : NULL;
+    switch ((enum in_place)row->in_place) {
+    case IN_PLACE_NEVER:
+        return true;
+    case IN_PLACE_ALWAYS:
+        sides->input = sends ? rbuf : NULL;
+        sides->output = sends ? NULL : rbuf;
+        return true;
+    case IN_PLACE_STAYS:
+        if (!says_in_place(rbuf))
+            return true;
+        sides->output = NULL;
+        return sends || REFUSE(TypeError, "rbuf must be an array on this rank; only the root can do without");
+    case IN_PLACE_START:
+        if (!says_in_place(sbuf) && (sbuf != rbuf || sides->strict))
+            return true;
+        if (has_parts(row->input) || (!sides->output && !sides->strict)) {
+            sides->input = rbuf;
+            sides->in_place = sides->output;
+            return true;
+        }
+        break;
+    case IN_PLACE_OWN_BLOCK:
+        if (!says_in_place(sbuf))
+            return true;
+        break;
+    }
+    sides->input = NULL;
+    sides->in_place = true;
+    return sides->output || REFUSE(TypeError, "sbuf must be an array on this rank; only the root can do without");
+}
+
+static inline enum outcome read_side(struct buffer *buffer, PyObject *object, enum shape shape, int size) {
+    buffer->flags |= shape == SHAPE_ONE ? 0 : BUFFER_CUT;
+    switch (shape) {
+    case SHAPE_NONE:
+        return OUTCOME_OK;
+    case SHAPE_ONE:
+    case SHAPE_SLICES:
+        return buffer_read(buffer, object, 1);
+    case SHAPE_BLOCKS:
+        return buffer_read(buffer, object, (size_t)size);
+    case SHAPE_COUNTS:
+        return buffer_read_v(buffer, object, size);
+    case SHAPE_TYPES:
+        return buffer_read_w(buffer, object, size);
+    }
+    __builtin_unreachable();
+}
+
+static bool sum_slices(const struct prepared *prepared, int size, size_t whole) {
+    size_t sum = 0;
+    for (int k = 0; k < size; k++)
+        if (__builtin_add_overflow(sum, prepared->slices[k].bytes, &sum))
+            sum = SIZE_MAX;
+    return sum == whole ||
+           REFUSE(ValueError, "the ranks' blocks add up to %zu bytes, but the input has %zu", sum, whole);
+}
+
+/* Without counts, a rank knows only the size of its own slice. */
+static bool read_slices(PyObject *counts, const struct sides *sides, const struct buffer *source,
+                        struct prepared *prepared) {
+    size_t size = (size_t)sides->size, item = source->whole.type->size;
+    if (!(prepared->slices = PyMem_Calloc(size, sizeof *prepared->slices + sizeof(Py_ssize_t))))
+        return PyErr_NoMemory();
+    Py_ssize_t *values = (Py_ssize_t *)(prepared->slices + size);
+    if (counts && counts != Py_None) {
+        if (!buffer_read_list("counts", counts, "count", false, values, sides->size))
+            return false;
+        for (size_t k = 0; k < size; k++)
+            if (__builtin_mul_overflow(values[k], item, &prepared->slices[k].bytes))
+                prepared->slices[k].bytes = SIZE_MAX;
+    } else if (sides->in_place) {
+        return REFUSE(TypeError, "a call in place needs counts, since rbuf doesn't tell the size of this rank's block");
+    } else {
+        prepared->slices[sides->rank].bytes = prepared->call.own_bytes = items_bytes(&prepared->receive.whole);
+        prepared->lacks_counts = size > 1;
+    }
+    return prepared->lacks_counts || sum_slices(prepared, sides->size, items_bytes(&source->whole));
+}
+
+static void place_slices(struct prepared *prepared, int size) {
+    const char *next = prepared->call.input;
+    for (struct region *slice = prepared->slices; slice < prepared->slices + size; slice++) {
+        region_set(slice, next, slice->bytes);
+        next += slice->bytes;
+    }
+    prepared->call.sends = prepared->slices;
+}
+
+bool arguments_take_counts(struct prepared *prepared, const size_t *bytes, int size) {
+    for (int k = 0; k < size; k++)
+        prepared->slices[k].bytes = bytes[k];
+    prepared->lacks_counts = false;
+    if (!sum_slices(prepared, size, prepared->call.bytes))
+        return false;
+    place_slices(prepared, size);
+    return true;
+}
+
+static size_t all_bytes(const struct buffer *buffer) {
+    size_t bytes = 0;
+    for (int k = 0; k < buffer->part_count; k++)
+        bytes += items_bytes(&buffer->parts[k]);
+    return bytes;
+}
+
+/* The size of the block that goes from this rank to itself. */
+static inline size_t own_bytes(const struct prepared *prepared, const struct buffer *buffer, enum shape shape,
+                               const struct sides *sides) {
+    if (has_parts(shape))
+        return items_bytes(&buffer->parts[sides->rank]);
+    if (shape == SHAPE_SLICES)
+        return prepared->slices[sides->rank].bytes;
+    return shape == SHAPE_BLOCKS ? items_bytes(&buffer->whole) / (size_t)sides->size : items_bytes(&buffer->whole);
+}
+
+/* Fills in the sizes that the engine, the tables and the statistics see. */
+static inline void measure(struct prepared *prepared, const struct sides *sides, const struct buffer *source,
+                           size_t block) {
+    struct call *call = &prepared->call;
+    const struct row *row = sides->row;
+    switch ((enum size)row->size) {
+    case SIZE_NONE:
+        call->own_bytes = block;
+        prepared->moved = all_bytes(has_parts(row->input) || !sides->output ? source : &prepared->receive);
+        return;
+    case SIZE_BLOCK:
+        prepared->nbytes = call->bytes = block;
+        break;
+    case SIZE_MEAN_BLOCK:
+        call->bytes = all_bytes(&prepared->receive);
+        prepared->nbytes = call->bytes / (size_t)sides->size;
+        break;
+    case SIZE_INPUT:
+        prepared->nbytes = items_bytes(&source->whole);
+        call->bytes = row->input == SHAPE_BLOCKS ? block : prepared->nbytes;
+        break;
+    }
+    prepared->moved = prepared->nbytes;
+}
+
+static bool refuse_types(const char *function, int first, int second) {
+    Py_XDECREF(PyObject_CallMethod(py.support, function, "ii", first, second));
+    return false;
+}
+
+/* Leaves to the library what acoll has no kernel for and the library may have. */
+static inline bool check_elements(struct prepared *prepared, const struct sides *sides, const struct buffer *source) {
+    struct call *call = &prepared->call;
+    call->element = prepared->element;
+    if (sides->input && sides->output && prepared->receive.whole.type->element != call->element)
+        return refuse_types("refuse_elements", call->element, prepared->receive.whole.type->element);
+    if (sides->strict && call->op < OP_AVG && items_bytes(&source->whole) == 0) {
+        /* Libraries don't mind if the ranks give different types to nothing. */
+        prepared->element = call->element = TYPE_INT32;
+        return true;
+    }
+    if (call->op == OP_OTHER || reduce_supports(call->element, call->op))
+        return true;
+    if (call->op == OP_AVG || !(sides->strict || (call->element == TYPE_OTHER && !source->bare)))
+        return refuse_types("refuse_pairing", call->element, call->op);
+    call->op = OP_OTHER;
+    return true;
+}
+
+/* Libraries let a block be shorter than the room for it, and leave the rest of that room alone. */
+static enum outcome fit_own_block(struct prepared *prepared, struct sides *sides, size_t sent, size_t room) {
+    const struct row *row = sides->row;
+    struct buffer *receive = &prepared->receive;
+    size_t blocks = row->output == SHAPE_BLOCKS ? (size_t)sides->size : 1;
+    if (sides->strict && !row->reduces && sent < room) {
+        if (row->in_place == IN_PLACE_OWN_BLOCK && row->flow == FLOW_ALL) {
+            /* They put it in its place, and then pass on the whole block. */
+            sides->in_place = true;
+            return OUTCOME_OK;
+        }
+        struct items block = receive->parts[has_parts(row->output) ? sides->rank : 0];
+        if (items_shorten(&block, sent)) {
+            if (blocks > 1)
+                return buffer_narrow(receive, &block, sides->size);
+            receive->parts[has_parts(row->output) ? sides->rank : 0] = block;
+            return OUTCOME_OK;
+        }
+    }
+    prepared->call.bytes = sent;
+    PyErr_Format(PyExc_ValueError, "rbuf is too %s: it has %zu bytes%s, and sbuf calls for %zu",
+                 room < sent ? "small" : "large", room * blocks,
+                 has_parts(row->output) ? " for this rank's own block" : "", sent * blocks);
+    return row->reduces ? OUTCOME_ERROR : OUTCOME_REFUSED;
 }
 
 static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes) {
@@ -25,11 +253,6 @@ static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes
 
 static bool refuse_overlap(void) {
     return REFUSE(ValueError, "sbuf and rbuf overlap in part; pass separate buffers, or MPI.IN_PLACE as sbuf");
-}
-
-static bool check_sizes(size_t needed, size_t has, const char *of) {
-    return needed == has || REFUSE(ValueError, "rbuf is too %s: it has %zu bytes%s, and sbuf calls for %zu",
-                                   has < needed ? "small" : "large", has, of, needed);
 }
 
 static bool same_view(PyArrayObject *a, PyArrayObject *b) {
@@ -53,202 +276,13 @@ static bool strided_apart(const struct buffer *send, const struct buffer *receiv
     return shares != Py_True || refuse_overlap();
 }
 
-/* Flattens both, and refuses an overlap, unless the input is exactly at `allowed` bytes into the output. */
-static inline enum outcome flatten_both(struct prepared *prepared, ptrdiff_t allowed) {
-    struct call *call = &prepared->call;
-    bool strided = prepared->send.strided || prepared->receive.strided;
-    /* The input of an allgather may be its own block of the output. */
-    if (strided && call->collective != ALLGATHER && !strided_apart(&prepared->send, &prepared->receive))
-        return OUTCOME_ERROR;
-    if (!buffer_flatten(&prepared->send, true, (char **)&call->input) ||
-        !buffer_flatten(&prepared->receive, false, &call->output))
-        return OUTCOME_ERROR;
-    if (!overlap(call->input, items_bytes(&prepared->send.whole), call->output,
-                 items_bytes(&prepared->receive.whole)) ||
-        (allowed >= 0 && call->input == call->output + allowed))
-        return OUTCOME_OK;
-    refuse_overlap();
-    /* Every library refuses one buffer as both of a root's, before it sends anything. */
-    return call->collective == REDUCE && call->input == call->output ? OUTCOME_ERROR : OUTCOME_REFUSED;
-}
-
-static inline bool flatten_in_place(struct prepared *prepared, size_t offset) {
-    if (!buffer_flatten(&prepared->receive, true, &prepared->call.output))
-        return false;
-    prepared->call.input = offset ? prepared->call.output + offset : prepared->call.output;
-    return true;
-}
-
-/* Libraries let a rank contribute less than its block to a gather, or from within the result, and programs do that on
- * some ranks only. It becomes a call in place. */
-static bool is_loose_gather(const struct prepared *prepared, size_t block, const char *result, size_t result_bytes) {
-    const struct items *sent = &prepared->send.whole;
-    return prepared->send.flags & BUFFER_STRICT && items_bytes(sent) <= block &&
-           (items_bytes(sent) < block ||
-            (sent->type->dense && overlap((const char *)sent->address, block, result, result_bytes)));
-}
-
-static bool move_to_own_block(struct prepared *prepared) {
-    char *sent;
-    if (!buffer_flatten(&prepared->send, true, &sent))
-        return false;
-    if (items_bytes(&prepared->send.whole))
-        memmove((char *)prepared->call.input, sent, items_bytes(&prepared->send.whole));
-    return true;
-}
-
-/* alltoall and allgather. */
-static inline enum outcome prepare_blocks(const struct arguments *arguments, int rank, size_t size,
-                                          struct prepared *prepared) {
-    struct call *call = &prepared->call;
-    bool gathers = call->collective == ALLGATHER;
-    prepared->receive.flags |= BUFFER_CUT;
-    prepared->send.flags |= gathers ? 0 : BUFFER_CUT;
-    TRY(buffer_read(&prepared->receive, arguments->rbuf, size));
-    size_t whole = items_bytes(&prepared->receive.whole);
-    prepared->element = prepared->receive.whole.type->element;
-    prepared->moved = prepared->nbytes = call->bytes = whole / size;
-    size_t own = gathers ? (size_t)rank * call->bytes : 0;
-    if (gathers ? in_place(arguments) : in_place_or_twice(arguments))
-        return flatten_in_place(prepared, own);
-    TRY(buffer_read(&prepared->send, arguments->sbuf, gathers ? 1 : size));
-    if (gathers && is_loose_gather(prepared, call->bytes, (const char *)prepared->receive.whole.address, whole))
-        return flatten_in_place(prepared, own) && move_to_own_block(prepared);
-    if (!check_sizes(items_bytes(&prepared->send.whole) * (gathers ? size : 1), whole, ""))
-        return OUTCOME_REFUSED;
-    return flatten_both(prepared, arguments->strict && !gathers ? -1 : (ptrdiff_t)own);
-}
-
-static bool read_root(const struct arguments *arguments, int size, int *root) {
-    if (arguments->root && !PyIndex_Check(arguments->root))
-        return REFUSE(TypeError, "root must be an integer, not %R", Py_TYPE(arguments->root));
-    Py_ssize_t value = arguments->root ? PyNumber_AsSsize_t(arguments->root, NULL) : 0;
-    *root = (int)value;
-    return (value >= 0 && value < size) ||
-           (!PyErr_Occurred() && REFUSE(ValueError, "root is %zd, but the ranks are 0 to %d", value, size - 1));
-}
-
-static enum outcome prepare_bcast(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
-    struct call *call = &prepared->call;
-    if (!read_root(arguments, size, &call->root))
-        return OUTCOME_ERROR;
-    struct buffer *buffer = rank == call->root ? &prepared->send : &prepared->receive;
-    buffer->name = "buf";
-    TRY(buffer_read(buffer, arguments->rbuf, 1));
-    prepared->element = buffer->whole.type->element;
-    prepared->moved = prepared->nbytes = call->bytes = items_bytes(&buffer->whole);
-    if (!buffer_flatten(buffer, rank == call->root, &call->output))
-        return OUTCOME_ERROR;
-    call->input = call->output;
-    return OUTCOME_OK;
-}
-
-static inline bool read_op(PyObject *object, int *op) {
-    for (*op = 0; object && *op < OP_OTHER; ++*op)
-        if (object == py.ops[*op])
-            return true;
-    if (!object)
-        return true;
-    if (!PyObject_TypeCheck(object, py.op_type))
-        return REFUSE(TypeError, "op must be an MPI.Op or acoll.AVG, not %R", object);
-    for (int k = 0; k < OP_AVG; k++)
-        if (PyObject_RichCompareBool(object, py.ops[k], Py_EQ) == 1)
-            *op = k;
-    return true;
-}
-
-static bool refuse_types(const char *function, int first, int second) {
-    Py_XDECREF(PyObject_CallMethod(py.support, function, "ii", first, second));
-    return false;
-}
-
-/* Leaves to the library what acoll has no kernel for and the library may have. */
-static inline bool check_pairing(const struct arguments *arguments, const struct buffer *buffer, struct call *call) {
-    call->element = buffer->whole.type->element;
-    if (call->op == OP_OTHER || reduce_supports(call->element, call->op))
-        return true;
-    if (call->op == OP_AVG || !(arguments->strict || (call->element == TYPE_OTHER && !buffer->bare)))
-        return refuse_types("refuse_pairing", call->element, call->op);
-    call->op = OP_OTHER;
-    return true;
-}
-
-static inline enum outcome prepare_reduction(const struct arguments *arguments, int rank, size_t size,
-                                             struct prepared *prepared) {
-    struct call *call = &prepared->call;
-    struct buffer *send = &prepared->send, *receive = &prepared->receive;
-    bool scatters = call->collective == REDUCE_SCATTER_BLOCK, one_buffer = in_place_or_twice(arguments);
-    if (!read_op(arguments->op, &call->op) ||
-        (call->collective == REDUCE && !read_root(arguments, (int)size, &call->root)))
-        return OUTCOME_ERROR;
-    bool receives = call->collective != REDUCE || rank == call->root;
-    size_t blocks = scatters ? size : 1;
-
-    /* The buffer with this rank's contribution. */
-    struct buffer *source = one_buffer && receives ? receive : send;
-    source->flags |= scatters ? BUFFER_CUT : 0;
-    TRY(buffer_read(source, one_buffer && (receives || !arguments->strict) ? arguments->rbuf : arguments->sbuf,
-                    blocks));
-    prepared->moved = prepared->nbytes = items_bytes(&source->whole);
-    call->bytes = scatters ? prepared->nbytes / size : prepared->nbytes;
-    if (!check_pairing(arguments, source, call))
-        return OUTCOME_ERROR;
-    prepared->element = call->element;
-    if (receives && !one_buffer) {
-        TRY(buffer_read(receive, arguments->rbuf, 1));
-        if (receive->whole.type->element != call->element)
-            return refuse_types("refuse_elements", call->element, receive->whole.type->element);
-        if (!check_sizes(call->bytes, items_bytes(&receive->whole), ""))
-            return OUTCOME_ERROR;
-    }
-    if (call->op == OP_OTHER)
-        return OUTCOME_OK;
-    if (!receives)
-        return buffer_flatten(send, true, (char **)&call->input);
-    if (one_buffer)
-        return flatten_in_place(prepared, 0);
-    return flatten_both(prepared, arguments->strict || scatters ? -1 : 0);
-}
-
-static enum outcome prepare_allgatherv(const struct arguments *arguments, int rank, int size,
-                                       struct prepared *prepared) {
-    struct call *call = &prepared->call;
-    struct buffer *receive = &prepared->receive;
-    receive->flags |= BUFFER_CUT;
-    TRY(buffer_read_v(receive, arguments->rbuf, size));
-    if (!in_place(arguments))
-        TRY(buffer_read(&prepared->send, arguments->sbuf, 1));
-    if (!buffer_cut(receive, in_place(arguments) || arguments->strict, !receive->parts->type->dense))
-        return OUTCOME_ERROR;
-    call->receives = receive->regions;
-    for (int k = 0; k < size; k++)
-        call->bytes += call->receives[k].bytes;
-    prepared->element = receive->parts->type->element;
-    prepared->moved = prepared->nbytes = call->bytes / (size_t)size;
-    const struct region *own = &call->receives[rank];
-    call->input = own->start;
-    if (in_place(arguments))
-        return OUTCOME_OK;
-    for (int k = 0; arguments->strict && k < size; k++)
-        if (is_loose_gather(prepared, own->bytes, call->receives[k].start, call->receives[k].bytes))
-            return move_to_own_block(prepared);
-    if (!check_sizes(items_bytes(&prepared->send.whole), own->bytes, " for this rank's block"))
-        return OUTCOME_REFUSED;
-    if (!buffer_flatten(&prepared->send, true, (char **)&call->input))
-        return OUTCOME_ERROR;
-    for (int k = 0; k < size && call->input != own->start; k++)
-        if (overlap(call->input, own->bytes, call->receives[k].start, call->receives[k].bytes) && !refuse_overlap())
-            return OUTCOME_REFUSED;
-    return OUTCOME_OK;
-}
-
 /* The bytes between the lowest and the highest of all regions. */
-static struct region hull(const struct buffer *buffer) {
+static struct region hull(const struct region *regions, int count) {
     uintptr_t lowest = UINTPTR_MAX, highest = 0;
     struct region all;
-    for (const struct region *region = buffer->regions; region < buffer->regions + buffer->part_count; region++) {
-        ptrdiff_t low, high;
-        if (region->bytes && layout_span(&region->layout, region->bytes, &low, &high)) {
+    for (const struct region *region = regions; region < regions + count; region++) {
+        ptrdiff_t low = 0, high = (ptrdiff_t)region->bytes;
+        if (region->bytes && (!region->layout.depth || layout_span(&region->layout, region->bytes, &low, &high))) {
             lowest = least(lowest, (uintptr_t)(region->start + low));
             highest = most(highest, (uintptr_t)(region->start + high));
         }
@@ -257,69 +291,170 @@ static struct region hull(const struct buffer *buffer) {
     return all;
 }
 
-/* Both sides may be parts of one array. Plain blocks that overlap are refused; strided ones are sent from a copy. */
-static bool separate(struct buffer *send, const struct buffer *receive) {
-    struct region out = hull(send), in = hull(receive);
-    bool strided = false;
+/* Both sides may be parts of one array. Plain blocks that overlap are refused, but for a strict call. In that, and if
+ * strided blocks may overlap, the input is sent from a copy. */
+static bool separate(struct prepared *prepared, const struct sides *sides) {
+    struct call *call = &prepared->call;
+    struct region input, output;
+    region_set(&input, call->input, call->sends ? 0 : all_bytes(&prepared->send));
+    region_set(&output, call->output, call->receives ? 0 : all_bytes(&prepared->receive));
+    const struct region *sends = call->sends ? call->sends : &input;
+    const struct region *receives = call->receives ? call->receives : &output;
+    int send_count = call->sends ? sides->size : 1, receive_count = call->receives ? sides->size : 1;
+    struct region out = hull(sends, send_count), in = hull(receives, receive_count);
+    bool copies = false;
     if (!overlap(out.start, out.bytes, in.start, in.bytes))
         return true;
-    for (const struct region *a = send->regions; a < send->regions + send->part_count; a++) {
-        for (const struct region *b = receive->regions; b < receive->regions + receive->part_count; b++) {
-            if (a->layout.depth || b->layout.depth || send->flags & BUFFER_STRICT)
-                strided = true;
-            else if (overlap(a->start, a->bytes, b->start, b->bytes))
+    for (const struct region *a = sends; !copies && a < sends + send_count; a++) {
+        for (const struct region *b = receives; !copies && b < receives + receive_count; b++) {
+            copies = a->layout.depth || b->layout.depth || overlap(a->start, a->bytes, b->start, b->bytes);
+            if (copies && !sides->strict && !a->layout.depth && !b->layout.depth)
                 return refuse_overlap();
         }
     }
-    if (!strided)
+    if (!copies)
         return true;
-    free(send->packed);
-    send->packed = NULL;
-    return buffer_cut(send, true, true);
+    if (!buffer_set_aside(&prepared->send))
+        return false;
+    call->input = call->sends ? NULL : prepared->send.packed;
+    return true;
 }
 
-static enum outcome prepare_pairs(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
+/* Where this rank's block starts in a side with a block for each rank, or NULL if it is strided. */
+static inline char *own_start(const char *flat, const struct region *regions, size_t bytes, int rank) {
+    if (regions)
+        return regions[rank].layout.depth ? NULL : regions[rank].start;
+    return (char *)flat + (size_t)rank * bytes;
+}
+
+/* Recognises a call in place that was spelled with two buffers. */
+static inline bool is_in_place(const struct call *call, const struct sides *sides) {
+    switch ((enum in_place)sides->row->in_place) {
+    case IN_PLACE_START:
+        return call->input == call->output && call->input && sides->row->input == sides->row->output;
+    case IN_PLACE_OWN_BLOCK:
+        return call->input == own_start(call->output, call->receives, call->bytes, sides->rank);
+    case IN_PLACE_STAYS:
+        return call->output == own_start(call->input, call->sends, call->bytes, sides->rank);
+    case IN_PLACE_NEVER:
+    case IN_PLACE_ALWAYS:
+        return false;
+    }
+    __builtin_unreachable();
+}
+
+static inline void point_in_place(struct call *call, const struct sides *sides) {
+    const struct row *row = sides->row;
+    if (row->in_place == IN_PLACE_STAYS)
+        call->output = NULL;
+    else if (row->in_place == IN_PLACE_START)
+        call->input = call->output;
+    else
+        call->input = row_is_rooted(row) ? NULL : own_start(call->output, call->receives, call->bytes, sides->rank);
+}
+
+/* Turns the buffers into addresses and regions. */
+static inline bool lay_out(struct prepared *prepared, const struct sides *sides) {
     struct call *call = &prepared->call;
+    const struct row *row = sides->row;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
-    enum outcome (*read)(struct buffer *, PyObject *, int) =
-        call->collective == ALLTOALLV ? buffer_read_v : buffer_read_w;
-    bool one_buffer = in_place_or_twice(arguments);
-    send->flags |= BUFFER_CUT;
-    receive->flags |= BUFFER_CUT;
-    TRY(read(receive, arguments->rbuf, size));
-    TRY(read(send, one_buffer ? arguments->rbuf : arguments->sbuf, size));
-    if (!check_sizes(items_bytes(&send->parts[rank]), items_bytes(&receive->parts[rank]), " for this rank's own block"))
-        return OUTCOME_REFUSED;
-    if (!buffer_cut(send, true, one_buffer) || !buffer_cut(receive, false, false) || !separate(send, receive))
-        return OUTCOME_ERROR;
-    call->sends = send->regions;
-    call->receives = receive->regions;
-    for (int k = 0; k < size; k++)
-        prepared->moved += call->sends[k].bytes;
-    return OUTCOME_OK;
+    if (sides->input && has_parts(row->input)) {
+        if (!buffer_cut(send, true, sides->in_place))
+            return false;
+        call->sends = send->regions;
+    } else if (sides->input && !buffer_flatten(send, true, (char **)&call->input)) {
+        return false;
+    }
+    bool filled = sides->in_place || sides->keeps_output || call->takes_less;
+    if (sides->output && has_parts(row->output)) {
+        if (!buffer_cut(receive, filled, row->size == SIZE_MEAN_BLOCK && !receive->parts->type->dense))
+            return false;
+        call->receives = receive->regions;
+    } else if (sides->output && !buffer_flatten(receive, filled, &call->output)) {
+        return false;
+    }
+    return true;
+}
+
+/* Leaves the input either exactly in its place in the output, or apart from it. */
+static inline bool relate(struct prepared *prepared, const struct sides *sides) {
+    struct call *call = &prepared->call;
+    const struct row *row = sides->row;
+    struct buffer *send = &prepared->send, *receive = &prepared->receive;
+    if (row->in_place == IN_PLACE_ALWAYS)
+        call->input = call->output = sides->input ? (char *)call->input : call->output;
+    if (sides->in_place && !has_parts(row->input)) {
+        point_in_place(call, sides);
+        if (sides->input && !buffer_set_aside(send))
+            return false;
+        if (sides->input)
+            memcpy((char *)call->input, send->packed, items_bytes(&send->whole));
+        return true;
+    }
+    if (!sides->input || !sides->output)
+        return true;
+    if ((send->strided || receive->strided) && row->in_place == IN_PLACE_START && !strided_apart(send, receive))
+        return false;
+    if (!call->sends && !call->receives &&
+        !overlap(call->input, items_bytes(&send->whole), call->output, items_bytes(&receive->whole)))
+        return true;
+    if (!is_in_place(call, sides))
+        return separate(prepared, sides);
+    /* Libraries refuse one buffer as both of a root's, before they send anything. */
+    if (sides->strict && row->reduces && row_is_rooted(row))
+        return refuse_overlap();
+    point_in_place(call, sides);
+    return true;
 }
 
 enum outcome arguments_prepare(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
-    int strict = arguments->strict ? BUFFER_STRICT : 0;
-    prepared->call = (struct call){.collective = arguments->collective, .element = TYPE_OTHER, .op = OP_SUM};
+    const struct row *row = &collective_rows[arguments->collective];
+    struct sides sides = {.row = row, .rank = rank, .size = size, .strict = arguments->strict};
+    struct call *call = &prepared->call;
+    struct buffer *send = &prepared->send, *receive = &prepared->receive;
+    int flags = sides.strict ? BUFFER_STRICT : 0;
+    *call = (struct call){.collective = arguments->collective, .element = TYPE_OTHER, .op = OP_SUM};
+    call->takes_less = sides.strict && row->size == SIZE_NONE;
     prepared->element = TYPE_OTHER;
     prepared->nbytes = prepared->moved = 0;
-    buffer_init(&prepared->send, "sbuf", strict);
-    buffer_init(&prepared->receive, "rbuf", strict | BUFFER_WRITTEN);
-    switch (arguments->collective) {
-    case ALLTOALL:
-    case ALLGATHER:
-        return prepare_blocks(arguments, rank, (size_t)size, prepared);
-    case ALLTOALLV:
-    case ALLTOALLW:
-        return prepare_pairs(arguments, rank, size, prepared);
-    case ALLGATHERV:
-        return prepare_allgatherv(arguments, rank, size, prepared);
-    case BCAST:
-        return prepare_bcast(arguments, rank, size, prepared);
-    case BARRIER:
+    prepared->slices = NULL;
+    prepared->lacks_counts = false;
+    buffer_init(send, row->in_place == IN_PLACE_ALWAYS ? "buf" : "sbuf", flags);
+    buffer_init(receive, row->in_place == IN_PLACE_ALWAYS ? "buf" : "rbuf", flags | BUFFER_WRITTEN);
+    if (row->input == SHAPE_NONE)
         return OUTCOME_OK;
-    default:
-        return prepare_reduction(arguments, rank, (size_t)size, prepared);
+    if ((row->reduces && !read_op(arguments->op, &call->op)) ||
+        (row_is_rooted(row) && !read_root(arguments, size, &call->root)) ||
+        !choose_sides(arguments, call->root, &sides))
+        return OUTCOME_ERROR;
+
+    enum shape output = sides.in_place && row->in_place == IN_PLACE_START ? row->input : row->output;
+    if (sides.output)
+        TRY(read_side(receive, sides.output, output, size));
+    if (sides.input)
+        TRY(read_side(send, sides.input, row->input, size));
+    const struct buffer *source = sides.input ? send : receive;
+    if (row->input != SHAPE_TYPES)
+        prepared->element = (row->reduces || !sides.output ? source : receive)->parts->type->element;
+    if (row->reduces && !check_elements(prepared, &sides, source))
+        return OUTCOME_ERROR;
+    if (row->input == SHAPE_SLICES && !read_slices(arguments->counts, &sides, source, prepared))
+        return OUTCOME_ERROR;
+
+    size_t block = own_bytes(prepared, source, sides.input ? row->input : output, &sides);
+    size_t room = sides.input && sides.output ? own_bytes(prepared, receive, output, &sides) : block;
+    if (block != room)
+        TRY(fit_own_block(prepared, &sides, block, room));
+    measure(prepared, &sides, source, sides.in_place ? room : block);
+    if (call->op == OP_OTHER) {
+        prepared->lacks_counts = false;
+        return OUTCOME_OK;
     }
+    if (!lay_out(prepared, &sides) || !relate(prepared, &sides))
+        return OUTCOME_ERROR;
+    if (sides.keeps_output)
+        call->output = NULL;
+    if (prepared->slices && !prepared->lacks_counts)
+        place_slices(prepared, size);
+    return OUTCOME_OK;
 }

@@ -19,6 +19,7 @@ struct buffer {
     int part_count;
     struct region *regions;
     char *packed;
+    struct datatype *detached; /* its own copy of each part's datatype */
     bool packs_all;
     bool bare;           /* no datatype was given */
     struct items whole;  /* the one part */
@@ -32,6 +33,7 @@ static inline void buffer_init(struct buffer *buffer, const char *name, int flag
     buffer->parts = &buffer->whole;
     buffer->part_count = 0;
     buffer->packed = NULL;
+    buffer->detached = NULL;
 }
 
 /* `blocks` equal blocks. */
@@ -39,27 +41,44 @@ enum outcome buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks);
 enum outcome buffer_read_v(struct buffer *buffer, PyObject *spec, int size);
 enum outcome buffer_read_w(struct buffer *buffer, PyObject *spec, int size);
 
+/* An integer for each rank, from a sequence. */
+bool buffer_read_list(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *values,
+                      int size);
+
+/* Keeps of each of its equal blocks only the start, which in the first is `kept`. */
+bool buffer_narrow(struct buffer *buffer, const struct items *kept, int blocks);
+
 bool buffer_flatten_slowly(struct buffer *buffer, bool filled, char **start);
 
 /* Sets `*start` to contiguous bytes, which hold the buffer's data if `filled`. */
 static inline bool buffer_flatten(struct buffer *buffer, bool filled, char **start) {
     *start = (char *)buffer->whole.address;
-    return (buffer->whole.type->dense && !buffer->strided) || buffer_flatten_slowly(buffer, filled, start);
+    return (buffer->whole.type->dense && !buffer->strided && buffer->part_count == 1) ||
+           buffer_flatten_slowly(buffer, filled, start);
 }
 
 /* Fills `regions`, with packed copies where need be, or for all parts if `packs_all`. */
 bool buffer_cut(struct buffer *buffer, bool filled, bool packs_all);
 
+/* Packs all of its data, whether or not it was flattened or cut before. */
+bool buffer_set_aside(struct buffer *buffer);
+
+static inline bool buffer_is_copied(const struct buffer *buffer) { return buffer->packed || buffer->strided; }
+
+bool buffer_detach(struct buffer *buffer);
+void buffer_drop_detached(struct buffer *buffer);
 bool buffer_finish_slowly(struct buffer *buffer);
 
 /* Brings the result from packed or contiguous copies to the caller's memory. */
 static inline bool buffer_finish(struct buffer *buffer) {
-    return (!buffer->packed && !buffer->strided) || buffer_finish_slowly(buffer);
+    return !buffer_is_copied(buffer) || buffer_finish_slowly(buffer);
 }
 
 static inline void buffer_close(struct buffer *buffer) {
     Py_XDECREF((PyObject *)buffer->array);
     Py_XDECREF((PyObject *)buffer->strided);
+    if (buffer->detached)
+        buffer_drop_detached(buffer);
     if (buffer->parts != &buffer->whole)
         PyMem_Free(buffer->parts);
     if (buffer->packed)

@@ -11,19 +11,31 @@ static bool allocate(struct buffer *buffer, size_t bytes) {
     return buffer->packed;
 }
 
+static bool pack_all(struct buffer *buffer, bool filled) {
+    if (buffer->parts != &buffer->whole)
+        return buffer_cut(buffer, filled, true);
+    buffer->packs_all = true;
+    return allocate(buffer, items_bytes(&buffer->whole)) &&
+           (!filled || items_pack(&buffer->whole, buffer->packed, false));
+}
+
 bool buffer_flatten_slowly(struct buffer *buffer, bool filled, char **start) {
     struct region region;
     if (buffer->strided)
         return !filled || fill_stand_in(buffer);
-    if (items_region(&buffer->whole, &region) && region.layout.depth == 0) {
+    if (buffer->part_count == 1 && items_region(&buffer->whole, &region) && region.layout.depth == 0) {
         *start = region.start;
         return true;
     }
-    buffer->packs_all = true;
-    if (!allocate(buffer, items_bytes(&buffer->whole)))
-        return false;
+    bool packed = pack_all(buffer, filled);
     *start = buffer->packed;
-    return !filled || items_pack(&buffer->whole, buffer->packed, false);
+    return packed;
+}
+
+bool buffer_set_aside(struct buffer *buffer) {
+    free(buffer->packed);
+    buffer->packed = NULL;
+    return pack_all(buffer, true);
 }
 
 static bool is_packed(const struct buffer *buffer, int part, struct region *region) {
@@ -65,4 +77,22 @@ bool buffer_finish_slowly(struct buffer *buffer) {
         next += items_bytes(&buffer->parts[k]);
     }
     return !buffer->strided || PyArray_CopyInto(buffer->strided, buffer->array) == 0;
+}
+
+bool buffer_detach(struct buffer *buffer) {
+    if (!buffer->packed)
+        return true;
+    if (!(buffer->detached = PyMem_Calloc((size_t)buffer->part_count, sizeof *buffer->detached)))
+        return PyErr_NoMemory();
+    for (int k = 0; k < buffer->part_count; k++) {
+        if (!items_detach(&buffer->parts[k], &buffer->detached[k]))
+            return false;
+    }
+    return true;
+}
+
+void buffer_drop_detached(struct buffer *buffer) {
+    for (int k = 0; k < buffer->part_count; k++)
+        datatype_drop(&buffer->detached[k]);
+    PyMem_Free(buffer->detached);
 }

@@ -125,14 +125,13 @@ static uintptr_t address_of(const struct buffer *buffer) {
     return buffer->array ? (uintptr_t)PyArray_DATA(buffer->array) : 0;
 }
 
-static bool read_integer(const struct buffer *buffer, PyObject *object, const char *what, bool signed_ok,
-                         Py_ssize_t *value) {
+static bool read_integer(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *value) {
     if (!PyIndex_Check(object))
-        return REFUSE(TypeError, "%s: a %s must be an integer, not %R", buffer->name, what, Py_TYPE(object));
+        return REFUSE(TypeError, "%s: a %s must be an integer, not %R", name, what, Py_TYPE(object));
     *value = PyNumber_AsSsize_t(object, NULL);
     if (*value == -1 && PyErr_Occurred())
         return false;
-    return signed_ok || *value >= 0 || REFUSE(ValueError, "%s has the negative %s %zd", buffer->name, what, *value);
+    return signed_ok || *value >= 0 || REFUSE(ValueError, "%s has the negative %s %zd", name, what, *value);
 }
 
 static bool count_items(const struct buffer *buffer, const struct datatype *type, size_t bytes, size_t *count) {
@@ -175,33 +174,32 @@ static bool read_whole(struct buffer *buffer, const struct spec *spec, const str
                        size_t blocks) {
     Py_ssize_t skipped = 0, count;
     size_t total;
-    if (spec->offsets && !read_integer(buffer, spec->offsets, "displacement", false, &skipped))
+    if (spec->offsets && !read_integer(buffer->name, spec->offsets, "displacement", false, &skipped))
         return false;
     __int128 offset = (__int128)skipped * type->extent;
     if (offset < 0 || offset > (__int128)bytes)
         return REFUSE(ValueError, "%s: the displacement %zd is beyond the array of %zu bytes", buffer->name, skipped,
                       bytes);
     if (spec->counts)
-        return read_integer(buffer, spec->counts, "count", false, &count) &&
+        return read_integer(buffer->name, spec->counts, "count", false, &count) &&
                place(buffer, &buffer->whole, type, (__int128)count * (__int128)blocks, offset, bytes);
     return count_items(buffer, type, bytes - (size_t)offset, &total) && divides(buffer, total, blocks) &&
            place(buffer, &buffer->whole, type, total, offset, bytes);
 }
 
-/* An integer per rank, from a sequence. */
-static bool read_list(const struct buffer *buffer, PyObject *object, const char *what, bool signed_ok,
-                      Py_ssize_t *values, int size) {
+bool buffer_read_list(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *values,
+                      int size) {
     bool is_array = PyArray_Check(object) && PyArray_NDIM((PyArrayObject *)object) == 1;
     PyObject *list = is_array                   ? PyArray_ToList((PyArrayObject *)object)
                      : PySequence_Check(object) ? PySequence_List(object)
                                                 : NULL;
     if (!list)
         return !PyErr_Occurred() &&
-               REFUSE(TypeError, "%s: the %ss must be a sequence, not %R", buffer->name, what, Py_TYPE(object));
+               REFUSE(TypeError, "%s: the %ss must be a sequence, not %R", name, what, Py_TYPE(object));
     bool good = PyList_Size(list) == size ||
-                REFUSE(ValueError, "%s has %zd %ss for %d ranks", buffer->name, PyList_Size(list), what, size);
+                REFUSE(ValueError, "%s has %zd %ss for %d ranks", name, PyList_Size(list), what, size);
     for (int k = 0; good && k < size; k++)
-        good = read_integer(buffer, PyList_GetItem(list, k), what, signed_ok, &values[k]);
+        good = read_integer(name, PyList_GetItem(list, k), what, signed_ok, &values[k]);
     Py_DECREF(list);
     return good;
 }
@@ -222,6 +220,15 @@ static Py_ssize_t *make_parts(struct buffer *buffer, int size) {
     return (Py_ssize_t *)(buffer->regions + size);
 }
 
+bool buffer_narrow(struct buffer *buffer, const struct items *kept, int blocks) {
+    uintptr_t stride = buffer->whole.count / (size_t)blocks * (uintptr_t)buffer->whole.type->extent;
+    if (!make_parts(buffer, blocks))
+        return false;
+    for (int k = 0; k < blocks; k++)
+        buffer->parts[k] = (struct items){kept->address + (size_t)k * stride, kept->count, kept->type};
+    return true;
+}
+
 static bool read_v(struct buffer *buffer, const struct spec *spec, const struct datatype *type, size_t bytes,
                    int size) {
     Py_ssize_t *counts = make_parts(buffer, size), count = 0, step = 0;
@@ -231,12 +238,12 @@ static bool read_v(struct buffer *buffer, const struct spec *spec, const struct 
     Py_ssize_t *offsets = counts + size;
     bool lists_counts = spec->counts && !is_scalar(spec->counts),
          lists_offsets = spec->offsets && !is_scalar(spec->offsets);
-    if (lists_counts   ? !read_list(buffer, spec->counts, "count", false, counts, size)
-        : spec->counts ? !read_integer(buffer, spec->counts, "count", false, &count)
+    if (lists_counts   ? !buffer_read_list(buffer->name, spec->counts, "count", false, counts, size)
+        : spec->counts ? !read_integer(buffer->name, spec->counts, "count", false, &count)
                        : !count_items(buffer, type, bytes, &total))
         return false;
-    if (lists_offsets ? !read_list(buffer, spec->offsets, "displacement", true, offsets, size)
-                      : spec->offsets && !read_integer(buffer, spec->offsets, "displacement", true, &step))
+    if (lists_offsets ? !buffer_read_list(buffer->name, spec->offsets, "displacement", true, offsets, size)
+                      : spec->offsets && !read_integer(buffer->name, spec->offsets, "displacement", true, &step))
         return false;
     __int128 next = 0;
     for (int k = 0; k < size; k++) {
@@ -259,8 +266,8 @@ static bool read_w(struct buffer *buffer, const struct spec *spec, size_t bytes,
     if (!spec->types || !PySequence_Check(spec->types) || (listed && !(spec->counts && spec->offsets)))
         return REFUSE(TypeError, "%s must be [buffer, datatypes] or [buffer, (counts, displacements), datatypes]",
                       buffer->name);
-    if (listed && !(read_list(buffer, spec->counts, "count", false, counts, size) &&
-                    read_list(buffer, spec->offsets, "displacement", true, offsets, size)))
+    if (listed && !(buffer_read_list(buffer->name, spec->counts, "count", false, counts, size) &&
+                    buffer_read_list(buffer->name, spec->offsets, "displacement", true, offsets, size)))
         return false;
     PyObject *types = PySequence_Tuple(spec->types);
     bool good = types && (PyTuple_Size(types) == size || REFUSE(ValueError, "%s has %zd datatypes for %d ranks",

@@ -97,6 +97,32 @@ const struct datatype *datatype_of(PyObject *object, const char *name) {
     return type;
 }
 
+bool items_shorten(struct items *items, size_t bytes) {
+    static const struct datatype byte = {.size = 1, .extent = 1, .high = 1, .element = TYPE_UINT8, .dense = true};
+    if (items->type->dense)
+        items->type = &byte;
+    items->count = bytes / items->type->size;
+    return items_bytes(items) == bytes;
+}
+
+bool items_detach(struct items *items, struct datatype *copy) {
+    struct region unused;
+    mpi_handle twin = 0;
+    /* Unlike a duplicate, this doesn't copy the user's attributes. */
+    int code = items_region(items, &unused) ? 0 : mpi.Type_contiguous(1, items->type->handle, &twin);
+    if (code)
+        return raise_mpi(code);
+    *copy = *items->type;
+    copy->handle = twin;
+    items->type = copy;
+    return !twin || !(code = mpi.Type_commit(&copy->handle)) || raise_mpi(code);
+}
+
+void datatype_drop(struct datatype *copy) {
+    if (copy->handle && mpi.running)
+        mpi.Type_free(&copy->handle);
+}
+
 bool items_region(const struct items *items, struct region *region) {
     const struct datatype *type = items->type;
     if (type->dense || items_bytes(items) == 0) {

@@ -26,6 +26,13 @@ struct items {
 
 static inline size_t items_bytes(const struct items *items) { return items->count * items->type->size; }
 
+/* Keeps the first `bytes`. False, with no exception, if that would cut an item with holes. */
+bool items_shorten(struct items *items, size_t bytes);
+
+/* Points them to `copy`, which outlives their datatype until it is dropped. False after an exception. */
+bool items_detach(struct items *items, struct datatype *copy);
+void datatype_drop(struct datatype *copy);
+
 /* False, with no exception, if they have to be packed. */
 bool items_region(const struct items *items, struct region *region);
 
