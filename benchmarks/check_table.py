@@ -2,8 +2,8 @@
 
     mpiexec -n 2 python benchmarks/check_table.py [--table table.json] [alltoall ...]
 
-Exits with 1 if a choice is slower than the best by more than the tolerance. alltoallv and alltoallw have one choice
-for all sizes, so they are judged by the geometric mean over the sizes.
+Exits with 1 if a choice is slower than the best by more than the tolerance. Where one choice serves all sizes, as in
+alltoallv, the geometric mean over the sizes counts.
 """
 
 import argparse
@@ -18,8 +18,8 @@ import acoll
 from acollpy import catalog
 from acollpy.base.text import format_size
 from acollpy.bench import flags, job, rules
-from acollpy.bench.judge import Outcome, hopeful, pool
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.bench.timings import Timings, pool, surviving
+from acollpy.model.collectives import BY_NAME, COLLECTIVES
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -42,47 +42,47 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def remeasure(comm: "MPI.Intracomm", options: argparse.Namespace) -> dict[str, dict[int, tuple[str, list[Outcome]]]]:
+def remeasure(comm: "MPI.Intracomm", options: argparse.Namespace) -> dict[str, dict[int, tuple[str, list[Timings]]]]:
     """The table's choice and the races, by collective and size. The choice is forced too, so all are called alike."""
     from acollpy.bench import tuner
-    from acollpy.bench.arena import MpiArena
     from acollpy.bench.buffers import HostBuffers
+    from acollpy.bench.race import MpiRacer
     from acollpy.runtime.context import context_of
 
     tasks = tuner.plan(options.collectives or COLLECTIVES, [comm.size], options.message_size)
-    arenas = {task: MpiArena(comm, task.collective, HostBuffers(options.shared)) for task in tasks}
+    racers = {task: MpiRacer(comm, task.collective, HostBuffers(options.shared)) for task in tasks}
     found = {
-        task.collective: {size: (arena.incumbent(size), list[Outcome]()) for size in task.sizes}
-        for task, arena in arenas.items()
+        task.collective.name: {size: (racer.incumbent(size), list[Timings]()) for size in task.sizes}
+        for task, racer in racers.items()
     }
     seconds = options.seconds / PASSES / sum(len(task.sizes) for task in tasks)
-    for _, (task, arena) in product(range(PASSES), arenas.items()):
-        names = [str(spec) for spec in catalog.candidates(task.collective, context_of(comm).topology)]
-        for size, (choice, races) in found[task.collective].items():
-            rivals = hopeful(races) if races else names
-            arena.allow(seconds, math.inf)
-            outcome = arena.race(size, list(dict.fromkeys([choice, *rivals])), 1)
-            if outcome is None or arena.wrong:
-                raise SystemExit(f"{task}: a wrong result from {', '.join(arena.wrong)}")
-            races.append(outcome)
+    for _, (task, racer) in product(range(PASSES), racers.items()):
+        names = [str(spec) for spec in catalog.candidates(task.collective.name, context_of(comm).topology)]
+        for size, (choice, races) in found[task.collective.name].items():
+            others = surviving(races) if races else names
+            racer.allow(seconds, math.inf)
+            timings = racer.race(size, list(dict.fromkeys([choice, *others])), 1)
+            if timings is None or racer.wrong:
+                raise SystemExit(f"{task}: a wrong result from {', '.join(racer.wrong)}")
+            races.append(timings)
     return found
 
 
-def excesses(comm: "MPI.Intracomm", collective: str, found: dict[int, tuple[str, list[Outcome]]]) -> dict[str, float]:
+def excesses(comm: "MPI.Intracomm", collective: str, found: dict[int, tuple[str, list[Timings]]]) -> dict[str, float]:
     """By how many percent each choice is behind the best."""
-    excess, outcomes = {}, []
+    excess, by_size = {}, []
     for size, (choice, races) in found.items():
-        outcomes.append(outcome := pool(races))
-        best = outcome.best()
+        by_size.append(timings := pool(races))
+        best = timings.best()
         label = f"{collective} at {format_size(size)}"
-        excess[label] = 100 * (outcome.ratio(choice, best) - 1)
+        excess[label] = 100 * (timings.ratio(choice, best) - 1)
         ours, theirs = (
             f"{name:<24}{median(median(race.times[name]) for race in races) * 1e6:10.2f} us" for name in (choice, best)
         )
         job.say(comm, f"{label:<34}{ours}   best: {theirs} {excess[label]:+7.1f}%")
-    if collective not in rules.SIZELESS or len(outcomes) < 2:
+    if BY_NAME[collective].sized or len(by_size) < 2:
         return excess
-    lead = max(geometric_mean(outcome.ratio(choice, name) for outcome in outcomes) for name in outcomes[0].times)
+    lead = max(geometric_mean(timings.ratio(choice, name) for timings in by_size) for name in by_size[0].times)
     job.say(comm, f"{collective} over all sizes: {100 * (lead - 1):+.1f}% against the best single algorithm")
     return {collective: 100 * (lead - 1)}
 

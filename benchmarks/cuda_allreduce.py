@@ -11,22 +11,23 @@ import numpy as np
 from mpi4py import MPI
 
 from acollpy.base.text import format_size, parse_size
+from acollpy.bench.candidate import AUTOMATIC, Candidate
 from acollpy.bench.cuda import CudaBuffers
-from acollpy.bench.judge import LIBRARY
-from acollpy.bench.timing import AUTOMATIC, Contender
+from acollpy.bench.timings import LIBRARY
 from acollpy.bench.workload import Workload
 from acollpy.cuda import driver
+from acollpy.model.collectives import BY_NAME
 
 SPEED_UPS = {1 << 10: 2, 1 << 20: 10, 16 << 20: 100}
 SHARE_OF_COPY = 0.7
 
 
-def seconds(contender: Contender, calls: int) -> float:
+def seconds(candidate: Candidate, calls: int) -> float:
     """The median call, each as slow as its slowest rank."""
-    if not contender.is_right():
-        raise SystemExit(f"{contender.name} gives a wrong result at {contender.workload.size} bytes")
-    times = contender.seconds(3 + calls)[3:]
-    contender.workload.comm.Allreduce(MPI.IN_PLACE, times, MPI.MAX)
+    if not candidate.is_right():
+        raise SystemExit(f"{candidate.name} gives a wrong result at {candidate.workload.size} bytes")
+    times = candidate.seconds(3 + calls)[3:]
+    candidate.workload.comm.Allreduce(MPI.IN_PLACE, times, MPI.MAX)
     return float(np.median(times))
 
 
@@ -56,14 +57,14 @@ def main() -> None:
     lines = [f"allreduce on {comm.size} ranks"]
     for size, target in SPEED_UPS.items():
         if size <= largest:
-            work = Workload(comm, "allreduce", size, "MPI_FLOAT", buffers)
-            ours, theirs = (seconds(Contender(name, work), 30) for name in (AUTOMATIC, LIBRARY))
+            work = Workload(comm, BY_NAME["allreduce"], size, "MPI_FLOAT", buffers)
+            ours, theirs = (seconds(Candidate(name, work), 30) for name in (AUTOMATIC, LIBRARY))
             lines.append(
                 f"{format_size(size):>8}: acoll {ours * 1e6:9.1f} us, pinned staging {theirs * 1e6:9.1f} us: "
                 f"{theirs / ours:6.1f}x (target {target}x)"
             )
-    work = Workload(comm, "allreduce", largest, "MPI_FLOAT", buffers)
-    rate = 2 * comm.size * largest / seconds(Contender(AUTOMATIC, work), 20)
+    work = Workload(comm, BY_NAME["allreduce"], largest, "MPI_FLOAT", buffers)
+    rate = 2 * comm.size * largest / seconds(Candidate(AUTOMATIC, work), 20)
     if comm.rank == 0:
         copy = copy_rate(buffers, largest)
         lines.append(

@@ -16,6 +16,7 @@ from typing import Any
 from acollpy.base import machine
 from acollpy.base.text import format_size
 from acollpy.bench import results
+from acollpy.model.collectives import TABLE
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/performance.md"
@@ -100,7 +101,7 @@ def libraries() -> str:
 
 @section
 def collectives() -> str:
-    names = ("allgather", "allgatherv", "alltoallv", "alltoallw", "reduce_scatter_block", "reduce", "bcast")
+    names = [row.name for row in TABLE if row.moves_data and row.name not in MAIN]
     (barrier,) = race("barrier")
     return f"{ratios({name: race(name) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
 

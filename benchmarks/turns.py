@@ -1,4 +1,4 @@
-"""Times contenders in short batches that take turns, so that all meet the same noise."""
+"""Times candidates in short batches that take turns, so that all meet the same noise."""
 
 import statistics
 import timeit
@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 
 class Result(NamedTuple):
-    """Medians over the turns, on the slowest rank. `ratio` is the first contender's time over this one's."""
+    """Medians over the turns, on the slowest rank. `ratio` is the first candidate's time over this one's."""
 
     microseconds: float
     ratio: float

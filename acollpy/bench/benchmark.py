@@ -9,11 +9,12 @@ from acollpy import __version__, catalog
 from acollpy.base.text import format_size
 from acollpy.bench import job, latency, workload
 from acollpy.bench.buffers import HostBuffers
+from acollpy.bench.candidate import AUTOMATIC, Candidate
 from acollpy.bench.columns import FORCED_NOTE, Columns
 from acollpy.bench.cuda import buffers_for
-from acollpy.bench.judge import LIBRARY
 from acollpy.bench.results import Measurement
-from acollpy.bench.timing import AUTOMATIC, Contender
+from acollpy.bench.timings import LIBRARY
+from acollpy.model.collectives import BY_NAME
 from acollpy.runtime.context import context_of
 
 # OSU's defaults, as iterations and warm-ups.
@@ -23,12 +24,12 @@ _SMALL_LIMIT, _SMALL, _LARGE = 8192, (1000, 100), (100, 10)
 class Benchmark:
     def __init__(self, comm: MPI.Intracomm, options: argparse.Namespace) -> None:
         self._comm, self._options = comm, options
-        self._collective: str = options.collective
+        self._collective = BY_NAME[options.collective]
         self._context = context_of(comm)
         self._buffers = buffers_for(comm, options.accelerator, options.shared)
         self._required, self._optional = self._names(options.algorithm or [AUTOMATIC])
         self._columns = Columns(
-            sized=self._collective != "barrier",
+            sized=self._collective.moves_data,
             full=options.full,
             validation=options.validation,
             percentiles=options.tail_lat,
@@ -36,7 +37,7 @@ class Benchmark:
             several=len(self._required + self._optional) > 1,
         )
         datatypes = [workload.default_datatype(self._collective)]
-        if options.type and self._collective != "barrier":
+        if options.type and self._collective.moves_data:
             datatypes = ["MPI_CHAR", "MPI_INT", "MPI_FLOAT"] if options.type == "all" else [options.type.upper()]
         self._sizes = {
             datatype: workload.sizes(self._collective, options.message_size, datatype, comm.size, options.mem_limit)
@@ -49,10 +50,10 @@ class Benchmark:
         """The algorithms that must run, and those that `all` adds wherever they can."""
         memory = self._buffers.memory
         required = dict.fromkeys(
-            AUTOMATIC if name in (AUTOMATIC, "all") else str(catalog.parse(self._collective, name, memory))
+            AUTOMATIC if name in (AUTOMATIC, "all") else str(catalog.parse(self._collective.name, name, memory))
             for name in asked
         )
-        extra = catalog.candidates(self._collective, self._context.topology, memory) if "all" in asked else []
+        extra = catalog.candidates(self._collective.name, self._context.topology, memory) if "all" in asked else []
         return list(required), [str(spec) for spec in extra if str(spec) not in required]
 
     def run(self) -> Iterator[Measurement]:
@@ -69,7 +70,7 @@ class Benchmark:
 
     def _introduce(self) -> None:
         options, ranks = self._options, self._comm.size
-        lines = [f"acoll {self._collective} Latency Test v{__version__}"]
+        lines = [f"acoll {self._collective.name} Latency Test v{__version__}"]
         lines.append(f"Ranks: {ranks}. Nodes: {len(self._context.topology.nodes)}.")
         if self._required + self._optional != [AUTOMATIC]:
             lines.append(FORCED_NOTE)
@@ -91,15 +92,15 @@ class Benchmark:
             return workload.Workload(self._comm, self._collective, size, datatype, buffers, options.in_place)
 
         work = make(self._buffers)
-        contenders = [Contender(name, work) for name in self._required]
-        contenders += filter(Contender.can_run, (Contender(name, work) for name in self._optional))
+        candidates = [Candidate(name, work) for name in self._required]
+        candidates += filter(Candidate.can_run, (Candidate(name, work) for name in self._optional))
         if options.compare:
             # Where arrays lie changes a copy's speed, so the library gets the same ones. Shared arrays are the
             # exception: a program without acoll wouldn't have them.
-            contenders.append(Contender(LIBRARY, make(HostBuffers()) if options.shared else work))
+            candidates.append(Candidate(LIBRARY, make(HostBuffers()) if options.shared else work))
         iterations, warmups = _SMALL if size <= _SMALL_LIMIT else _LARGE
         common = Measurement(
-            self._collective,
+            self._collective.name,
             program="acoll",
             bytes=size,
             avg_us=0.0,
@@ -111,4 +112,4 @@ class Benchmark:
             cuda=self._buffers.memory == "cuda",
         )
         warmups = warmups if options.warmup is None else options.warmup
-        return latency.measure(contenders, common, options.iterations or iterations, warmups, options.validation)
+        return latency.measure(candidates, common, options.iterations or iterations, warmups, options.validation)

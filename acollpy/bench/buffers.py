@@ -1,15 +1,16 @@
 """Where a benchmark's buffers live. No other benchmark code touches their memory."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
 
 import acoll
+from acollpy.model.reference import Array
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from acollpy.bench.workload import Workload
 
 
 class HostBuffers:
@@ -33,9 +34,9 @@ class HostBuffers:
         """The function, made to return only when its result is there."""
         return function
 
-    def library(self, comm: MPI.Intracomm, collective: str, arguments: Sequence[Any]) -> Callable[..., None]:
-        """How a program without acoll makes the call with these arguments."""
-        method: Callable[..., None] = getattr(comm, collective.capitalize())
+    def library(self, work: "Workload") -> Callable[..., None]:
+        """How a program without acoll makes the call."""
+        method: Callable[..., None] = getattr(work.comm, work.collective.method)
         return method
 
     def warm_up(self, comm: MPI.Intracomm) -> None:

@@ -1,15 +1,17 @@
-"""Benchmark buffers on a GPU, and the yardstick for them: mpi4py on pinned copies."""
+"""Benchmark buffers on a GPU, and the baseline for them: mpi4py on pinned copies."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from mpi4py import MPI
 
 import acoll
-from acollpy.bench.buffers import Array, HostBuffers
+from acollpy.bench.buffers import HostBuffers
+from acollpy.bench.workload import Workload
 from acollpy.cuda import driver
-from acollpy.cuda.views import memory_of
+from acollpy.model.collectives import Flow
+from acollpy.model.reference import Array
 
 
 class CudaBuffers(HostBuffers):
@@ -57,25 +59,18 @@ class CudaBuffers(HostBuffers):
 
         return call
 
-    def library(self, comm: MPI.Intracomm, collective: str, arguments: Sequence[Any]) -> Callable[..., None]:
-        method = super().library(comm, collective, arguments)
-        pairs, on_host = [], []
-        for argument in arguments:
-            array = memory_of(argument)
-            if argument is not MPI.IN_PLACE:
-                pinned = np.frombuffer(self._cupy.cuda.alloc_pinned_memory(array.nbytes), array.dtype, len(array))
-                pairs.append((array, pinned))
-                argument = [pinned, *argument[1:]] if isinstance(argument, list) else pinned
-            on_host.append(argument)
-        inputs = [] if collective == "bcast" and comm.rank else pairs[:1]
-        outputs = [] if collective == ("reduce" if comm.rank else "bcast") else pairs[-1:]
+    def library(self, work: Workload) -> Callable[..., None]:
+        method, allocate = super().library(work), self._cupy.cuda.alloc_pinned_memory
+        pinned = [np.frombuffer(allocate(max(array.nbytes, 1)), array.dtype, len(array)) for array in work.arrays]
+        arguments, (given, result) = work.arguments_on(pinned), work.layout.views(pinned)
+        unchanged = work.layout.in_place and work.collective.flow is Flow.FROM_ROOT and work.comm.rank == 0
 
         def call(*_arguments: object) -> None:
-            for array, pinned in inputs:
-                array.get(out=pinned)
-            method(*on_host)
-            for array, pinned in outputs:
-                array.set(pinned)
+            if len(given):
+                cast(Any, work.input).get(out=given)
+            method(*arguments)
+            if len(result) and not unchanged:
+                cast(Any, work.output).set(result)
             self.finish()
 
         return call

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from acollpy.bench.search import Findings
+from acollpy.model.collectives import BY_NAME
 from acollpy.model.topology import Topology
 from acollpy.tuning import Rule
 
 # A measurement at either end of this range also speaks for the sizes beyond it.
 SIZES = (8, 4 << 20)
-SIZELESS = ("alltoallv", "alltoallw", "barrier")
 
 
 def rank_counts(topology: Topology) -> list[int]:
@@ -31,11 +31,11 @@ def from_findings(
     known = [rule for rule in known if rule.memory in (None, memory)]
     others = [rule.max_ranks for rule in known if (rule.collective, rule.nodes) == (collective, nodes)]
     below = max([1 << (ranks - 1).bit_length() - 1, *(count for count in others if count and count < ranks)])
-    ranges = findings.ranges()
-    start = 0 if asked[0] <= SIZES[0] or collective in SIZELESS else min(findings.choices, default=0)
+    ranges, sized = findings.ranges(), BY_NAME[collective].sized
+    start = 0 if asked[0] <= SIZES[0] or not sized else min(findings.choices, default=0)
     rules = []
     for largest, name in ranges:
-        is_open = largest == ranges[-1][0] and (asked[1] >= SIZES[1] or collective in SIZELESS)
+        is_open = largest == ranges[-1][0] and (asked[1] >= SIZES[1] or not sized)
         rules.append(Rule(collective, name, start, None if is_open else largest, below + 1, ranks, nodes, memory))
         start = largest + 1
     return rules

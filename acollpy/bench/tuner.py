@@ -10,9 +10,10 @@ from mpi4py import MPI
 from acollpy import catalog
 from acollpy.base.text import format_size
 from acollpy.bench import job, rules, workload
-from acollpy.bench.arena import MpiArena
 from acollpy.bench.buffers import HostBuffers
+from acollpy.bench.race import MpiRacer
 from acollpy.bench.search import Findings, Search
+from acollpy.model.collectives import BY_NAME, Collective
 from acollpy.model.topology import Topology
 from acollpy.runtime.context import context_of
 from acollpy.tuning import Rule
@@ -27,20 +28,20 @@ _OVERRUN = 1.5
 
 @dataclass(frozen=True)
 class Task:
-    collective: str
+    collective: Collective
     ranks: int
     sizes: tuple[int, ...]
 
     def __str__(self) -> str:
-        return f"{self.collective}, {self.ranks} ranks"
+        return f"{self.collective.name}, {self.ranks} ranks"
 
 
 def plan(collectives: Sequence[str], counts: Sequence[int], bounds: tuple[int, int]) -> list[Task]:
     tasks = []
     for ranks in counts:
-        for collective in collectives:
+        for collective in map(BY_NAME.__getitem__, collectives):
             sizes = workload.sizes(collective, bounds, workload.default_datatype(collective), ranks, BUFFER_LIMIT)
-            if collective in rules.SIZELESS:
+            if not collective.sized:
                 sizes = sizes[::3]
             if sizes:
                 tasks.append(Task(collective, ranks, tuple(sizes)))
@@ -73,11 +74,11 @@ class Tuner:
     def _tune(self, comm: MPI.Intracomm, tasks: list[Task], deadline: float) -> None:
         topology = context_of(comm).topology
         self._buffers.warm_up(comm)
-        arenas = {task: MpiArena(comm, task.collective, self._buffers) for task in tasks}
+        racers = {task: MpiRacer(comm, task.collective, self._buffers) for task in tasks}
         searches = {}
-        for task, arena in arenas.items():
-            specs = catalog.candidates(task.collective, topology, self._buffers.memory)
-            searches[task] = Search(arena, task.sizes, list(map(str, specs)))
+        for task, racer in racers.items():
+            specs = catalog.candidates(task.collective.name, topology, self._buffers.memory)
+            searches[task] = Search(racer, task.sizes, list(map(str, specs)))
 
         def in_turn(number: int) -> Iterator[tuple[Task, Search]]:
             now = time.perf_counter()
@@ -85,7 +86,7 @@ class Tuner:
             for place, task in enumerate(tasks):
                 now, share = time.perf_counter(), _weight([task]) / _weight(tasks[place:])
                 # A pass may use the time of the later ones: a size raced once is better than a size left out.
-                arenas[task].allow(share * (end - now), min(_OVERRUN * share, 1) * (deadline - now))
+                racers[task].allow(share * (end - now), min(_OVERRUN * share, 1) * (deadline - now))
                 yield task, searches[task]
 
         last = len(_PASSES) - 1
@@ -96,14 +97,14 @@ class Tuner:
             if sum(search.repeat() for _, search in in_turn(number)):
                 self._progress(f"{comm.size} ranks: pass {number + 1} of {last}")
         for task, search in in_turn(last):
-            findings = search.for_all_sizes() if task.collective in rules.SIZELESS else search.by_size()
-            self._progress(f"{task}: {self._record(task, findings, arenas[task], topology)}")
+            findings = search.by_size() if task.collective.sized else search.for_all_sizes()
+            self._progress(f"{task}: {self._record(task, findings, racers[task], topology)}")
 
     def _progress(self, text: str) -> None:
         job.say(self._comm, f"[{time.perf_counter() - self._start:3.0f} s] {text}")
 
-    def _record(self, task: Task, findings: Findings, arena: MpiArena, topology: Topology) -> str:
-        self.wrong += [f"{task}: {name} at {format_size(size)}" for name, size in arena.wrong.items()]
+    def _record(self, task: Task, findings: Findings, racer: MpiRacer, topology: Topology) -> str:
+        self.wrong += [f"{task}: {name} at {format_size(size)}" for name, size in racer.wrong.items()]
         reached = max(findings.choices, default=-1)
         if reached < task.sizes[-1]:
             self.unfinished.append(f"{task} above {format_size(reached)}" if findings.choices else str(task))
@@ -112,7 +113,7 @@ class Tuner:
         # Rounding to whole blocks leaves the last size a little short of the power of two that it stands for.
         covered = (self._bounds[0], 1 << (reached - 1).bit_length())
         known = [*self.rules, *self._known]
-        found = rules.from_findings(findings, task.collective, topology, covered, known, self._buffers.memory)
+        found = rules.from_findings(findings, task.collective.name, topology, covered, known, self._buffers.memory)
         self.rules += found
         return ", ".join(_in_words(rule) for rule in found) or "not tuned"
 

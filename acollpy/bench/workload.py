@@ -1,12 +1,14 @@
 """One call of a collective at one size: its arguments, its data, and the result that it must give."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from acollpy.bench.buffers import Array, HostBuffers
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.bench.buffers import HostBuffers
+from acollpy.model.collectives import Collective
+from acollpy.model.reference import Array, Layout
 
 DATATYPES: dict[str, np.dtype[Any]] = {
     "MPI_CHAR": np.dtype(np.int8),
@@ -20,22 +22,22 @@ _PERIOD = 251
 _UNWRITTEN = -1
 
 
-def default_datatype(collective: str) -> str:
-    return "MPI_FLOAT" if collective in REDUCTIONS else "MPI_CHAR"
+def default_datatype(collective: Collective) -> str:
+    return "MPI_FLOAT" if collective.reduces else "MPI_CHAR"
 
 
-def fitted_size(collective: str, size: int, datatype: str, ranks: int) -> int:
+def fitted_size(collective: Collective, size: int, datatype: str, ranks: int) -> int:
     """The largest size up to `size` that is made of whole elements, and of equal blocks where those are needed."""
-    unit = DATATYPES[datatype].itemsize * (ranks if collective == "reduce_scatter_block" else 1)
-    return size - size % unit
+    return size - size % (DATATYPES[datatype].itemsize * collective.blocks_in_size(ranks))
 
 
-def sizes(collective: str, bounds: tuple[int, int], datatype: str, ranks: int, memory_limit: int) -> list[int]:
+def sizes(collective: Collective, bounds: tuple[int, int], datatype: str, ranks: int, memory_limit: int) -> list[int]:
     """Doubling from the lower bound, for as long as a rank's larger buffer stays within the limit."""
-    if collective == "barrier":
+    if not collective.moves_data:
         return [0]
     smallest, largest = bounds
-    largest = min(largest, memory_limit // (ranks if collective.startswith(("alltoall", "allgather")) else 1))
+    blocks = 1 if collective.elementwise else ranks
+    largest = min(largest, memory_limit * collective.blocks_in_size(ranks) // blocks)
     doubling = (smallest << power for power in range((largest // smallest).bit_length()))
     return sorted({fitted_size(collective, size, datatype, ranks) for size in doubling} - {0})
 
@@ -46,7 +48,7 @@ class Workload:
     def __init__(
         self,
         comm: MPI.Intracomm,
-        collective: str,
+        collective: Collective,
         size: int,
         datatype: str,
         buffers: HostBuffers,
@@ -54,75 +56,46 @@ class Workload:
     ) -> None:
         self.comm, self.collective, self.size, self.buffers = comm, collective, size, buffers
         self.dtype = DATATYPES[datatype]
-        self._count = size // self.dtype.itemsize
+        count = size // self.dtype.itemsize // collective.blocks_in_size(comm.size)
+        self.layout = Layout(collective, comm.rank, comm.size, count, in_place=in_place)
+        self.arrays = [buffers.create(length, self.dtype) for length in self.layout.lengths]
+        self.input, self.output = self.layout.views(self.arrays)
+        self.arguments = self.arguments_on(self.arrays)
         self._stamp = 0
-        in_place = in_place and (collective != "reduce" or comm.rank == 0)
-
-        inputs = self._count * (comm.size if collective.startswith("alltoall") else 1)
-        outputs = self._count * (comm.size if collective.startswith(("alltoall", "allgather")) else 1)
-        if collective == "reduce_scatter_block":
-            outputs //= comm.size
-        if in_place or collective == "bcast":
-            whole = buffers.create(max(inputs, outputs), self.dtype)
-            start = comm.rank * inputs if collective.startswith("allgather") else 0
-            self._input, self._output = whole[start : start + inputs], whole[:outputs]
-            self._arrays: tuple[Array, ...] = (whole,)
-        else:
-            self._input, self._output = buffers.create(inputs, self.dtype), buffers.create(outputs, self.dtype)
-            self._arrays = (self._input, self._output)
-        self.arguments = self._arguments(in_place)
         self.refill()
 
-    def _arguments(self, in_place: bool) -> tuple[object, ...]:
-        if self.collective == "barrier":
-            return ()
-        specs: list[object] = list(self._arrays)
-        ranks, mpi_type = self.comm.size, MPI.Datatype.fromcode(self.dtype.char)
-        counts, offsets = [self._count] * ranks, [self._count * rank for rank in range(ranks)]
-        if self.collective == "alltoallv":
-            specs = [[array, (counts, offsets), mpi_type] for array in self._arrays]
-        elif self.collective == "alltoallw":
-            byte_offsets = [offset * self.dtype.itemsize for offset in offsets]
-            specs = [[array, (counts, byte_offsets), [mpi_type] * ranks] for array in self._arrays]
-        elif self.collective == "allgatherv":
-            specs[-1] = [self._arrays[-1], (counts, offsets), mpi_type]
-        return (MPI.IN_PLACE, *specs) if in_place else tuple(specs)
+    def arguments_on(self, arrays: Sequence[Array]) -> tuple[object, ...]:
+        return self.layout.arguments(arrays, MPI.IN_PLACE, MPI.Datatype.fromcode(self.dtype.char))
 
     def rewrite(self) -> None:
         """Pull the buffers into this rank's cache, as a program does that makes the input and uses the output."""
-        for array in self._arrays:
+        for array in self.arrays:
             self.buffers.fill(array, 1)
 
     def refill(self) -> None:
         """New data, which differs from the last so that a stale result can't pass."""
         self._stamp += 1
-        self.buffers.fill(self._arrays[-1], _UNWRITTEN)
-        self.buffers.fill(self._input, self._repeat(self._period(self.comm.rank), 0, len(self._input)))
+        self.buffers.fill(self.arrays[-1], _UNWRITTEN)
+        self.buffers.fill(self.input, _repeat(self._period(self.comm.rank, 0), len(self.input)))
 
     def is_right(self) -> bool:
         """Whether this rank holds the result of one call since `refill`."""
-        rank, count = self.comm.rank, self._count
-        if self.collective == "barrier" or (self.collective == "reduce" and rank != 0):
-            return True
-        if self.collective == "bcast":
-            return self.buffers.holds(self._output, self._repeat(self._period(0), 0, count))
-        periods = [self._period(source) for source in range(self.comm.size)]
-        if self.collective in REDUCTIONS:
-            start = rank * len(self._output) if self.collective == "reduce_scatter_block" else 0
-            return self.buffers.holds(self._output, self._repeat(np.sum(periods, axis=0), start, len(self._output)))
-        start = rank * count if self.collective.startswith("alltoall") else 0
+        # The result repeats as the inputs do, which saves making every rank's whole input here.
+        periods = self.layout.expected(lambda source, start, _count: self._period(source, start))
+        count = len(self.output) // max(len(periods), 1)
         return all(
-            self.buffers.holds(self._output[source * count : (source + 1) * count], self._repeat(period, start, count))
-            for source, period in enumerate(periods)
+            self.buffers.holds(self.output[place * count :][:count], _repeat(period, count))
+            for place, period in enumerate(periods)
         )
 
-    def _period(self, source: int) -> Array:
-        index = np.arange(_PERIOD)
+    def _period(self, source: int, start: int) -> Array:
+        index = np.arange(start, start + _PERIOD) % _PERIOD
         values = (index + 17 * source + 5 * self._stamp) % _PERIOD
-        if self.collective not in REDUCTIONS:
-            return values
-        # At most 8 terms of at most 13: exact in any order, and within int8, which some libraries saturate.
-        return np.where((index + source) % -(-self.comm.size // 8) == 0, values % 13 + 1, 0)
+        if self.collective.reduces:
+            # At most 8 terms of at most 13: exact in any order, and within int8, which some libraries saturate.
+            values = np.where((index + source) % -(-self.comm.size // 8) == 0, values % 13 + 1, 0)
+        return values.astype(self.dtype)
 
-    def _repeat(self, period: Array, start: int, count: int) -> Array:
-        return np.tile(np.roll(period, -start).astype(self.dtype), count // _PERIOD + 1)[:count]
+
+def _repeat(period: Array, count: int) -> Array:
+    return np.tile(period, count // _PERIOD + 1)[:count]

@@ -4,6 +4,7 @@ import argparse
 
 from acollpy.bench import flags, job, results
 from acollpy.bench.description import describe_job
+from acollpy.model.collectives import BY_NAME
 
 _TYPES = ("mpi_char", "mpi_int", "mpi_float", "mpi_double", "all")
 
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.in_place and options.collective in ("bcast", "barrier"):
+    if options.in_place and "sbuf" not in BY_NAME[options.collective].parameters:
         raise ValueError(f"{options.collective} has no in-place form: leave out -l")
     comm = job.world(options.thread_level)
     from acollpy.bench.benchmark import Benchmark

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 from statistics import geometric_mean
 
+from acollpy import catalog
 from acollpy.base.machine import cpu_name, mpi_name
 from acollpy.bench import flags, job, rules
 from acollpy.bench.description import describe_job
-from acollpy.catalog.device import ON_DEVICE
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.tuning import Table, store
 
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     if not 2 <= counts[0] <= counts[-1] <= comm.size:
         raise ValueError(f"--ranks must be from 2 to this job's {comm.size}")
     buffers = buffers_for(comm, options.accelerator, options.shared)
-    everything = ON_DEVICE if buffers.memory == "cuda" else COLLECTIVES
+    everything = [name for name in COLLECTIVES if len(catalog.names(name, buffers.memory)) > 1]
     tasks = tuner.plan(list(dict.fromkeys(options.collectives or everything)), counts, options.message_size)
     if not tasks:
         raise ValueError("no size in -m holds whole elements for every rank and fits the tuner's 64 MiB buffers")

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from acollpy.bench import rules
-from acollpy.bench.judge import LIBRARY, Outcome
 from acollpy.bench.search import Findings, Search
+from acollpy.bench.timings import LIBRARY, Timings
 from acollpy.model.topology import Topology
 from acollpy.tuning import Rule
 
@@ -23,7 +23,7 @@ class Model:
         if len(self.entries) > self.races:
             return None
         spells = [self.random.choice((1, 3)) for _ in range(15)]
-        return Outcome({name: [self.time(name, size) * spell for spell in spells] for name in names})
+        return Timings({name: [self.time(name, size) * spell for spell in spells] for name in names})
 
     def time(self, name, size):
         return self.costs[name](size) * self.random.lognormvariate(0, self.noise)
@@ -88,12 +88,12 @@ def test_a_slow_start_is_forgiven_but_a_poor_bandwidth_is_not():
 
 
 def test_with_few_rounds_only_a_lead_in_every_one_counts():
-    assert Outcome({"old": [9.0, 1.0, 9.0], "new": [1.0] * 3}).choose(["old"]) == "old"
-    assert Outcome({"old": [1.2] * 3, "new": [1.0] * 3}).choose(["old"]) == "new"
+    assert Timings({"old": [9.0, 1.0, 9.0], "new": [1.0] * 3}).choose(["old"]) == "old"
+    assert Timings({"old": [1.2] * 3, "new": [1.0] * 3}).choose(["old"]) == "new"
 
 
-def test_a_contender_that_was_dropped_is_not_the_best():
-    assert Outcome({"dropped": [1.0], "kept": [2.0, 2.0, 2.0], LIBRARY: [0.1, 0.1, 0.1]}).best() == "kept"
+def test_a_candidate_that_was_dropped_is_not_the_best():
+    assert Timings({"dropped": [1.0], "kept": [2.0, 2.0, 2.0], LIBRARY: [0.1, 0.1, 0.1]}).best() == "kept"
 
 
 def test_one_choice_for_all_sizes_weighs_every_size():

@@ -13,7 +13,7 @@ from launch import launcher, mpiexec, on_ranks, run
 
 import acoll
 from acollpy.bench import results, saved_output
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import BY_NAME, COLLECTIVES, Flow
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 BRIEFLY = ("-i", 2, "-x", 0)
@@ -54,7 +54,7 @@ def test_every_collective_is_validated_and_compared(comm):
 @on_ranks(2, 3)
 def test_all_runs_every_algorithm_also_in_place_on_shared_arrays(comm):
     for collective in COLLECTIVES:
-        modes = ["--shared", "--rewrite", "-T", "mpi_int", *["-l"] * (collective not in ("bcast", "barrier"))]
+        modes = ["--shared", "--rewrite", "-T", "mpi_int", *["-l"] * ("sbuf" in BY_NAME[collective].parameters)]
         before = calls_by_algorithm(collective)
         status, text, saved = bench(comm, collective, "-m", "100:100", "-c", "--algorithm", "all", *modes, *BRIEFLY)
         automatic, *forced = saved.measurements
@@ -117,12 +117,13 @@ def test_shared_arrays_are_for_acoll_and_rewriting_comes_before_every_call(comm)
 @on_ranks(2)
 def test_one_wrong_element_on_one_rank_is_caught(comm):
     for collective in [name for name in COLLECTIVES if name != "barrier"]:
-        real, victim = getattr(acoll, collective), int(collective != "reduce")
+        real, victim = getattr(acoll, collective), int(BY_NAME[collective].flow is not Flow.TO_ROOT)
 
         def faulty(comm, *buffers, real=real, victim=victim):
             real(comm, *buffers)
-            output = buffers[-1] if isinstance(buffers[-1], np.ndarray) else buffers[-1][0]
-            output[-1] += comm.rank == victim
+            if comm.rank == victim:
+                output = buffers[:2][-1]
+                (output if isinstance(output, np.ndarray) else output[0])[-1] += 1
 
         with mock.patch.object(acoll, collective, faulty):
             status, text, saved = bench(comm, collective, "-m", "64:64", "-c", "--compare", *BRIEFLY)

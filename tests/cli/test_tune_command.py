@@ -20,7 +20,7 @@ CHECK = Path(__file__).parents[2] / "benchmarks" / "check_table.py"
 
 def tune(comm, *arguments):
     """With few calls in each race, and time for all of them however slow the machine is."""
-    races = mock.patch.multiple("acollpy.bench.contest", _MOST_CALLS=1, _MOST_ROUNDS=1)
+    races = mock.patch.multiple("acollpy.bench.race", _MOST_CALLS=1, _MOST_ROUNDS=1)
     with races, mock.patch("acollpy.bench.tuner._PASSES", (1, 1, 1)):
         return command(comm, "tune", "--budget", 3600, *arguments)
 
@@ -76,7 +76,7 @@ def test_a_slow_algorithm_loses_its_sizes_and_a_wrong_one_is_never_chosen(comm):
             handicap[0] += 100
 
     handicap, clock = [0], time.perf_counter
-    timing = mock.patch("acollpy.bench.timing.time", perf_counter=lambda: clock() + handicap[0])
+    timing = mock.patch("acollpy.bench.candidate.time", perf_counter=lambda: clock() + handicap[0])
     with folder(comm) as place, mock.patch.object(acoll, "alltoall", rigged), timing:
         status, text = tune(comm, "alltoall", "-m", "64:64", "-o", place / "wrong.json")
         assert (status, "Wrong result, so left out: alltoall, 2 ranks: linear at 64 B" in text) == (1, True)
@@ -93,7 +93,7 @@ def test_the_budget_ends_the_run_and_what_is_missing_is_named(comm):
     with (
         folder(comm) as place,
         mock.patch("acollpy.bench.tuner.time", clock),
-        mock.patch("acollpy.bench.arena.time", clock),
+        mock.patch("acollpy.bench.race.time", clock),
     ):
         status, text = tune(comm, "bcast", "--budget", 10, "-o", place / "t.json")
         assert (status, "Not tuned, for lack of time (see --budget): bcast, 2 ranks above" in text) == (0, True)

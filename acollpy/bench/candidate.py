@@ -1,4 +1,4 @@
-"""Time single calls, adding as little as Python allows and the same to every contender."""
+"""Time single calls, adding as little as Python allows and the same to every candidate."""
 
 import gc
 import time
@@ -10,13 +10,13 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 import acoll
-from acollpy.bench.judge import LIBRARY
+from acollpy.bench.timings import LIBRARY
 from acollpy.bench.workload import Workload
 
 AUTOMATIC = "auto"
 
 # As in timeit, the call is written out: a lambda or f(*a, **k) would add a tenth or more to the fastest collectives.
-# Compiling it for each contender also keeps them from undoing each other's specialised bytecode.
+# Compiling it for each candidate also keeps them from undoing each other's specialised bytecode.
 _LOOP = """
 def loop(calls, before, clock, function, algorithm, {parameters}):
     times = [0.0] * calls
@@ -29,17 +29,17 @@ def loop(calls, before, clock, function, algorithm, {parameters}):
 """
 
 
-class Contender:
+class Candidate:
     """A way to make a workload's call: mpi4py's method, acoll's own choice, or an algorithm by name."""
 
     def __init__(self, name: str, workload: Workload) -> None:
         self.name, self.workload = name, workload
         if name == LIBRARY:
             values = workload.arguments
-            function = workload.buffers.library(workload.comm, workload.collective, values)
+            function = workload.buffers.library(workload)
         else:
             values = (workload.comm, *workload.arguments)
-            function = workload.buffers.to_the_end(getattr(acoll, workload.collective))
+            function = workload.buffers.to_the_end(getattr(acoll, workload.collective.name))
         parameters = "".join(f"value{place}, " for place in range(len(values)))
         keyword = "" if name in (LIBRARY, AUTOMATIC) else "algorithm=algorithm"
         scope: dict[str, Any] = {}
