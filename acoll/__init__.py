@@ -1,5 +1,20 @@
 """Fast collectives for mpi4py: the public names of acollpy."""
 
-from acollpy import *  # noqa: F403
-from acollpy import __all__ as __all__
+import acollpy as _acollpy
 from acollpy import __version__ as __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from acollpy import *  # noqa: F403
+else:
+    del TYPE_CHECKING
+    __all__ = _acollpy.__all__
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'acoll' has no attribute {name!r}")
+        globals()[name] = found = getattr(_acollpy, name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,90 +1,90 @@
 """Fast collectives for mpi4py. Importing this initialises neither MPI, CUDA nor torch."""
 
-import atexit as _atexit
-import os as _os
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+# Every job waits for this file, so a public name is imported at its first use. Each is listed twice: for type
+# checkers, and in `_NAMES`.
+import sys as _sys
 
-from acollpy.api.algorithms import algorithms, explain, load_table, register_algorithm, set_selector
-from acollpy.api.nonblocking import iallgather, iallreduce, ialltoall, ibcast, ireduce_scatter_block
-from acollpy.dropin import install, wrap
-from acollpy.halo import Halo
-from acollpy.model.elements import AVG
-from acollpy.model.errors import CollectiveTimeout, Error, MismatchError, PeerLostError, TableError
+from acollpy.base.imports import after_import as _after_import
+from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
-from acollpy.runtime import presence as _presence
-from acollpy.runtime.arrays import empty, shared_arrays, zeros
-from acollpy.runtime.stats import stats
-from acollpy.torch_backend import init_torch
-from acollpy.torch_backend import register_when_imported as _register_when_imported
-from acollpy.uneven.join import join
-
-if _TYPE_CHECKING or _loaded.AVAILABLE:
-    from acollpy._calls import (
-        allgather,
-        allgatherv,
-        allreduce,
-        alltoall,
-        alltoallv,
-        alltoallw,
-        barrier,
-        bcast,
-        reduce,
-        reduce_scatter_block,
-    )
-
-    _atexit.register(_presence.say_goodbye, _os.getpid())
-else:
-    from acollpy.fallback.portable import (
-        allgather,
-        allgatherv,
-        allreduce,
-        alltoall,
-        alltoallv,
-        alltoallw,
-        barrier,
-        bcast,
-        reduce,
-        reduce_scatter_block,
-    )
-
-_register_when_imported()
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AVG",
-    "CollectiveTimeout",
-    "Error",
-    "Halo",
-    "MismatchError",
-    "PeerLostError",
-    "TableError",
-    "algorithms",
-    "allgather",
-    "allgatherv",
-    "allreduce",
-    "alltoall",
-    "alltoallv",
-    "alltoallw",
-    "barrier",
-    "bcast",
-    "empty",
-    "explain",
-    "iallgather",
-    "iallreduce",
-    "ialltoall",
-    "ibcast",
-    "init_torch",
-    "install",
-    "ireduce_scatter_block",
-    "join",
-    "load_table",
-    "reduce",
-    "reduce_scatter_block",
-    "register_algorithm",
-    "set_selector",
-    "shared_arrays",
-    "stats",
-    "wrap",
-    "zeros",
-]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from acollpy._calls import allgather as allgather
+    from acollpy._calls import allgatherv as allgatherv
+    from acollpy._calls import allreduce as allreduce
+    from acollpy._calls import alltoall as alltoall
+    from acollpy._calls import alltoallv as alltoallv
+    from acollpy._calls import alltoallw as alltoallw
+    from acollpy._calls import barrier as barrier
+    from acollpy._calls import bcast as bcast
+    from acollpy._calls import reduce as reduce
+    from acollpy._calls import reduce_scatter_block as reduce_scatter_block
+    from acollpy.api.algorithms import algorithms as algorithms
+    from acollpy.api.algorithms import explain as explain
+    from acollpy.api.algorithms import load_table as load_table
+    from acollpy.api.algorithms import register_algorithm as register_algorithm
+    from acollpy.api.algorithms import set_selector as set_selector
+    from acollpy.api.nonblocking import iallgather as iallgather
+    from acollpy.api.nonblocking import iallreduce as iallreduce
+    from acollpy.api.nonblocking import ialltoall as ialltoall
+    from acollpy.api.nonblocking import ibcast as ibcast
+    from acollpy.api.nonblocking import ireduce_scatter_block as ireduce_scatter_block
+    from acollpy.dropin import install as install
+    from acollpy.dropin import wrap as wrap
+    from acollpy.halo import Halo as Halo
+    from acollpy.model.elements import AVG as AVG
+    from acollpy.model.errors import CollectiveTimeout as CollectiveTimeout
+    from acollpy.model.errors import Error as Error
+    from acollpy.model.errors import MismatchError as MismatchError
+    from acollpy.model.errors import PeerLostError as PeerLostError
+    from acollpy.model.errors import TableError as TableError
+    from acollpy.runtime.arrays import empty as empty
+    from acollpy.runtime.arrays import shared_arrays as shared_arrays
+    from acollpy.runtime.arrays import zeros as zeros
+    from acollpy.runtime.stats import stats as stats
+    from acollpy.torch_backend import init_torch as init_torch
+    from acollpy.uneven.join import join as join
+else:
+    del TYPE_CHECKING
+    _NAMES = {
+        "_calls" if _loaded.AVAILABLE else "fallback.portable": (
+            "allgather allgatherv allreduce alltoall alltoallv alltoallw barrier bcast reduce reduce_scatter_block"
+        ),
+        "api.algorithms": "algorithms explain load_table register_algorithm set_selector",
+        "api.nonblocking": "iallgather iallreduce ialltoall ibcast ireduce_scatter_block",
+        "dropin": "install wrap",
+        "halo": "Halo",
+        "model.elements": "AVG",
+        "model.errors": "CollectiveTimeout Error MismatchError PeerLostError TableError",
+        "runtime.arrays": "empty shared_arrays zeros",
+        "runtime.stats": "stats",
+        "torch_backend": "init_torch",
+        "uneven.join": "join",
+    }
+    _HOMES = {name: f"acollpy.{home}" for home, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'acollpy' has no attribute {name!r}")
+        globals()[name] = found = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+def _register_with_torch() -> None:
+    """For where no entry point is installed, or torch skips them."""
+    if hasattr(_sys.modules["torch.distributed"], "Backend"):
+        from acollpy.torch_backend import register
+
+        register()
+
+
+_after_import("torch.distributed", _register_with_torch)
+if _loaded.AVAILABLE:
+    _ending.watch()

@@ -1,41 +1,89 @@
 """Run an unchanged mpi4py program, with its collectives going through acoll."""
 
-import argparse
+from __future__ import annotations
+
 import os
-import subprocess
 import sys
 
-from acollpy.dropin import launcher
-from acollpy.runtime import settings
+from acollpy import dropin
+from acollpy.dropin import command
+from acollpy.dropin.launcher import Launcher
+
+HELP = f"""\
+usage: acoll run [-h] [--profile[=FILE]] [--shared-arrays] PROGRAM [args ...]
+
+{__doc__}
+
+PROGRAM is one of:
+  script.py             a script, folder or zip file
+  -m module             a module
+  -c code               a program as a string
+  python [flags] ...    a command line of Python's
+  COMMAND               a Python script on PATH, such as pytest
+
+options:
+  -h, --help            show this help message and exit
+  --profile[=FILE]      at exit, write a table of all ranks' collectives to stderr, or to FILE
+  --shared-arrays       put large NumPy arrays in memory that other ranks can map
+
+With ACOLL_DISABLE=1 the program runs as under python.
+"""
+_OPTIONS = ("--help", "--profile", "--shared-arrays")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--profile] [--shared-arrays] (script.py | -m module | -c code) [args ...]"
-    add = parser.add_argument
-    add("--profile", action="store_true", help="at exit, print a table of all ranks' collectives to stderr")
-    add("--shared-arrays", action="store_true", help="put large NumPy arrays in memory that other ranks can map")
-    add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
-    add("-c", dest="code", nargs=argparse.REMAINDER, help="a program as a string, and its arguments")
-    add("script", nargs=argparse.REMAINDER, help="a script, folder or zip file to run, and its arguments")
+def main(words: list[str]) -> int:
+    """This does without argparse, which takes longer to load than all the rest of the launch."""
+    options, rest = _split(words)
+    if "--help" in options:
+        print(HELP, end="")
+        return 0
+    wanted = command.read(rest)
+    if dropin.is_disabled():
+        return _become(wanted, [])
+    if any(name.startswith("ACOLL_") for name in os.environ):
+        from acollpy.runtime import settings
+
+        settings.read()  # A mistake shows now, and not at the first collective.
+    if not wanted.runs_here:
+        return _become(wanted, ["-m", "acoll", "run", *words[: len(words) - len(rest)]])
+    if profile := options.get("--profile"):
+        profile = _writable(profile)
+    return Launcher(profile, "--shared-arrays" in options).run(wanted.program)
 
 
-def run(options: argparse.Namespace) -> int:
-    # argparse ends an option's remainder at `--`, and gives the rest to `script`.
-    if options.module is not None:
-        program = ["-m", *options.module, *options.script]
-    elif options.code is not None:
-        program = ["-c", *options.code, *options.script]
-    else:
-        program = ["script", *options.script[options.script[:1] == ["--"] :]]
-    if len(program) < 2:
-        raise ValueError("name the program to run: script.py, -m module or -c code")
-    settings.read()  # A mistake shows now, and not at the first collective.
-    features = ",".join(name for name in ("profile", "shared_arrays") if getattr(options, name))
-    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    if getattr(sys.stdout, "write_through", False):
-        flags.append("-u")
-    command = [sys.executable, *flags, launcher.__file__, features, *program]
+def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    options: dict[str, str] = {}
+    for at, word in enumerate(words):
+        if word == "--":
+            return options, words[at + 1 :]
+        if not word.startswith("-") or word[:2] in ("-", "-m", "-c"):
+            return options, words[at:]
+        name, equals, value = ("--help" if word == "-h" else word).partition("=")
+        option = next((option for option in _OPTIONS if len(name) > 2 and option.startswith(name)), None)
+        if not option:
+            raise ValueError(f"{word} is no option of acoll run. Python's flags go in `acoll run python {word} ...`")
+        if equals and not (option == "--profile" and value):
+            raise ValueError(f"{word}: only --profile takes a value, the name of a file")
+        options[option] = value
+    return options, []
+
+
+def _writable(name: str) -> str:
+    """The program may change the working directory, and a mistake should show before it has run for hours."""
+    path = os.path.abspath(name)
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else os.path.dirname(path), os.W_OK):
+        raise ValueError(f"--profile can't write the file {path!r}")
+    return path
+
+
+def _become(wanted: command.Command, launcher: list[str]) -> int:
+    import subprocess
+
+    flags = wanted.flags
+    if wanted.python == sys.executable and not flags:
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        flags += ["-u"] * getattr(sys.stdout, "write_through", False)
+    words = [wanted.python, *flags, *launcher, *wanted.program]
     if os.name != "posix":
-        return subprocess.call(command)
-    # This interpreter has loaded NumPy, and many programs set OMP_NUM_THREADS and the like before they import it.
-    os.execv(sys.executable, command)
+        return subprocess.call(words)
+    os.execv(wanted.python, words)

@@ -1,16 +1,35 @@
 """Makes the collectives of unchanged mpi4py programs go through acoll."""
 
-from typing import TYPE_CHECKING, TypeVar
+from __future__ import annotations
+
+import os
 
 from acollpy.runtime import engine
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import TypeVar
+
     from mpi4py import MPI
 
-__all__ = ["install", "wrap"]
+    Comm = TypeVar("Comm", bound=MPI.Comm)
 
-Comm = TypeVar("Comm", bound="MPI.Comm")
 _installed = False
+
+
+def is_disabled() -> bool:
+    if not (text := os.environ.get("ACOLL_DISABLE", "").strip()):
+        return False
+    from acollpy.runtime.settings import switch
+
+    return switch("ACOLL_DISABLE", text)
+
+
+def _check(comm: object) -> None:
+    from mpi4py import MPI
+
+    if not isinstance(comm, MPI.Comm):
+        raise TypeError(f"comm must be an mpi4py communicator, not {type(comm)!r}")
 
 
 def wrap(comm: Comm) -> Comm:
@@ -18,10 +37,7 @@ def wrap(comm: Comm) -> Comm:
 
     This is a local call, but every rank of the communicator must use a wrapped one for the same calls.
     """
-    from mpi4py import MPI
-
-    if not isinstance(comm, MPI.Comm):
-        raise TypeError(f"comm must be an mpi4py communicator, not {type(comm)!r}")
+    _check(comm)
     if not engine.AVAILABLE or _installed:
         return comm
     from acollpy.dropin import patching, wrapping
@@ -32,7 +48,7 @@ def wrap(comm: Comm) -> Comm:
 def install() -> None:
     """From now on, the collectives of every communicator of this process go through acoll."""
     global _installed
-    if engine.AVAILABLE:
+    if engine.AVAILABLE and not is_disabled():
         from acollpy.dropin import patching
 
         _installed = patching.patch_communicators()

@@ -20,7 +20,7 @@ from acollpy.runtime import presence
 class Profile:
     """Every rank of the job must make one."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: str) -> None:
         self._recorder, self._pid, self._reported = Recorder(), os.getpid(), False
         # A rank that ends early must not meet a collective of the program's.
         self._comm: MPI.Intracomm | None = None

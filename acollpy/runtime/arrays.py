@@ -45,9 +45,3 @@ def zeros(shape: Shape, dtype: DTypeLike = float, order: Literal["C", "F"] = "C"
 def shared_arrays() -> contextlib.AbstractContextManager[None]:
     """Inside the block, every large array that NumPy allocates in this thread is like one from `empty`."""
     return _allocating(large_only=True)
-
-
-def share_from_now_on() -> None:
-    """As if the rest of this thread's work were inside `shared_arrays`."""
-    if engine.AVAILABLE:
-        engine.calls.set_memory_handler(_handler(True))

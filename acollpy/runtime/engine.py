@@ -1,19 +1,23 @@
 """Loads the extension. Its shared object holds cffi's module, and others for what has to be faster than cffi."""
 
-import importlib.machinery
-import importlib.util
+from __future__ import annotations
+
 import sys
-from types import ModuleType
-from typing import TYPE_CHECKING
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
 
 # As in setup.py.
 AVAILABLE = sys.platform == "linux" and sys.maxsize > 2**32
 
 
 def _load(name: str, path: str) -> ModuleType:
-    loader = importlib.machinery.ExtensionFileLoader(f"acollpy.{name}", path)
-    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=path)
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    loader = ExtensionFileLoader(f"acollpy.{name}", path)
+    spec = ModuleSpec(loader.name, loader, origin=path)
+    module = sys.modules[loader.name] = loader.create_module(spec)
+    module.__spec__ = spec
     return module
 
 
@@ -26,7 +30,7 @@ elif AVAILABLE:
     from acollpy import _engine
 
     ffi, lib = _engine.ffi, _engine.lib
-    # `_calls` is first, since it starts NumPy's API and the reductions for the others.
+    # `_calls` is first, since it starts the reductions for the others.
     calls, rows, flat = (_load(name, _engine.__file__) for name in ("_calls", "_rows", "_flat"))
 else:
     ffi = lib = calls = rows = flat = None

@@ -37,14 +37,14 @@ def _parse(
         tuning or None,
         _algorithms(algorithm),
         _mechanisms(single_copy) if single_copy else MECHANISMS,
-        _switch("ACOLL_REPRODUCIBLE", reproducible),
+        switch("ACOLL_REPRODUCIBLE", reproducible),
         _timeout(timeout) if timeout else None,
         _ranks_per_node(ranks_per_node) if ranks_per_node else None,
-        _switch("ACOLL_CHECK", check),
+        switch("ACOLL_CHECK", check),
     )
 
 
-def _switch(variable: str, text: str) -> bool:
+def switch(variable: str, text: str) -> bool:
     if text.lower() not in _SWITCH:
         raise ValueError(f"{variable} is {text!r}; it must be 1 or 0")
     return _SWITCH[text.lower()]

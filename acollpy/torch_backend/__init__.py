@@ -1,16 +1,13 @@
 """The torch.distributed backend "acoll". Importing this package imports neither torch nor mpi4py.MPI."""
 
 import datetime
-import importlib.machinery
 import importlib.util
-import sys
 from typing import Any
 
 from acollpy.model.errors import Error
 from acollpy.runtime import engine
 
 NAME = "acoll"
-_HOME = "torch.distributed"
 
 
 def register() -> None:
@@ -27,33 +24,6 @@ def _create(options: Any, _backend_options: object) -> object:
     from acollpy.torch_backend.creation import create_group
 
     return create_group(options)
-
-
-class _Watcher:
-    """Sees torch.distributed being imported, for where no entry point is installed or torch skips them."""
-
-    def find_spec(self, name: str, _path: object, _target: object = None) -> importlib.machinery.ModuleSpec | None:
-        if name != _HOME:
-            return None
-        # A new list, since the import that is asking walks the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        spec = importlib.util.find_spec(name)
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            spec.loader = _RegisteringLoader(spec.loader.name, spec.loader.path)
-        return spec
-
-
-class _RegisteringLoader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        super().exec_module(module)
-        register()
-
-
-def register_when_imported() -> None:
-    if hasattr(sys.modules.get(_HOME), "Backend"):
-        register()
-    elif _HOME not in sys.modules:
-        sys.meta_path.insert(0, _Watcher())
 
 
 def init_torch(timeout: datetime.timedelta | None = None) -> None:

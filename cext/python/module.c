@@ -1,5 +1,4 @@
 /* acollpy._calls: a second module in the shared object that cffi builds, for what has to be faster than cffi. */
-#define IMPORTS_NUMPY
 #include "python/state.h"
 
 #include "base/reduce.h"
@@ -23,7 +22,6 @@ static struct PyModuleDef rows_definition = {
 PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {
-    import_array();
     reduce_start();
     entry_start();
     PyObject *module = signatures_start() ? PyModule_Create(&definition) : NULL;

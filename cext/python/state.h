@@ -1,18 +1,7 @@
 /* The Python objects that the fast entry needs. Everything in this folder runs with the GIL, unless it says otherwise.
  */
 #pragma once
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
-#define NPY_TARGET_VERSION NPY_1_25_API_VERSION
-#define PY_ARRAY_UNIQUE_SYMBOL acoll_numpy
-#ifndef IMPORTS_NUMPY
-#define NO_IMPORT_ARRAY
-#endif
-#include <numpy/arrayobject.h>
+#include "python/numpy_api.h"
 
 #include "os/mpi_abi.h"
 

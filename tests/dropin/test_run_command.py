@@ -1,11 +1,12 @@
-"""`acoll run` and `acoll.install`."""
+"""`acoll run` starts a program as `python` does."""
 
+import os
 import re
 import sys
 import textwrap
 
 import pytest
-from launch import mpiexec, python, run
+from launch import mpiexec, run
 
 ACOLL = ("-m", "acoll", "run")
 
@@ -46,6 +47,11 @@ def test_a_failure_reads_as_under_python(tmp_path, source):
     [
         ([], {}, "name the program"),
         (["missing.py"], {}, "can't open file .*missing.py"),
+        (["python", "-u"], {}, "name the program"),
+        (["ls"], {}, "ls is not a Python script"),
+        (["-u", "x.py"], {}, "acoll run python -u"),
+        (["--profile=no/such/file", "-c", "pass"], {}, "can't write the file .*no/such/file"),
+        (["-c", "pass"], {"ACOLL_DISABLE": "maybe"}, "ACOLL_DISABLE is 'maybe'"),
         (["-c", "pass"], {"ACOLL_TIMEOUT": "soon"}, "ACOLL_TIMEOUT is 'soon'"),
     ],
 )
@@ -75,7 +81,7 @@ def test_settings_of_mpi4py_take_effect_and_libraries_are_reached(tmp_path):
 
 
 def test_arrays_are_shared_when_acoll_is_what_imports_numpy():
-    source = "import acoll, numpy; print(numpy._core.multiarray.get_handler_name(numpy.ones(10**5)))"
+    source = "from acoll import zeros; import numpy; print(numpy._core.multiarray.get_handler_name(numpy.ones(10**5)))"
     assert run([sys.executable, *ACOLL, "--shared-arrays", "-c", source]).stdout == "acoll_shared_large\n"
 
 
@@ -89,52 +95,76 @@ def test_one_ranks_failure_ends_the_job(flags, failure, status):
     assert done.returncode == status or (done.returncode and "MPI_Abort" in done.stdout), done.stdout
 
 
-def test_a_rank_that_leaves_early_is_missed_under_the_profiler_too():
-    source = "from mpi4py import MPI\nfor _ in range(1 + MPI.COMM_WORLD.rank): MPI.COMM_WORLD.Barrier()"
-    done = mpiexec(2, *ACOLL, "--profile", "-c", source, check=False)
-    assert done.returncode and "PeerLostError" in done.stdout
-
-
-def test_the_profile_sums_over_ranks_and_names_the_late_one(tmp_path):
+def test_a_program_that_does_without_numpy_never_loads_it_or_the_costly_modules():
     source = """
-        import time
-        import numpy as np
+        import sys
         from mpi4py import MPI
-        world = MPI.COMM_WORLD
-        backwards = world.Split(0, -world.rank)
-        for _ in range(4):
-            time.sleep(0.25 * (world.rank == 2))
-            backwards.Allreduce(None, np.ones(100))
-        backwards.Free()
-        world.Allreduce(None, [np.zeros(2, "i"), MPI.TWOINT], MPI.MAXLOC)
-        world.Scan(None, np.ones(1))
-        world.bcast("text")
-        MPI.COMM_SELF.Barrier()
+        comm = MPI.COMM_WORLD
+        comm.Bcast(bytearray(3))
+        assert comm.allreduce(1) == 2 and comm.bcast({"a": 1}) == {"a": 1}
+        loaded = {"numpy", "argparse", "cffi", "dataclasses", "inspect", "socket"} & sys.modules.keys()
+        assert not loaded, loaded
+        if comm.rank == 0:
+            import numpy
+        assert comm.bcast(None if comm.rank else numpy.arange(3)).tolist() == [0, 1, 2]
     """
-    table = mpiexec(3, *ACOLL, "--profile", script(tmp_path, source)).stdout
-    assert table.count("acoll profile of 3 ranks") == 1
-    elapsed, waited = map(float, re.search(r"Allreduce +1 KiB +shm +12 +9.375 KiB +(\S+) +(\S+)", table).groups())
-    assert elapsed >= waited > 250
-    assert re.search(r"Allreduce +8 B +mpi +3 +24 B .* only the library has this op", table)
-    assert re.search(r"Scan +- +mpi +3 .* acoll doesn't have this collective", table)
-    assert re.search(r"bcast +- +mpi +3 .* pickled objects", table)
-    assert "Barrier" not in table and "waited most for rank 2:" in table
+    mpiexec(2, *ACOLL, "-c", textwrap.dedent(source))
 
 
-def test_install_replaces_the_world_once_and_keeps_it_picklable():
+@pytest.mark.parametrize("program", [["array.py"], ["-m", "array"]])
+def test_modules_named_like_standard_ones_stay_the_programs_own(tmp_path, program):
+    for name in ("json.py", "platform/__init__.py", "dataclasses.py"):
+        script(tmp_path, "MINE = True", name)
     source = """
-        import copy, pickle
-        import acoll
+        import json
         from mpi4py import MPI
-        plain = MPI.COMM_WORLD
-        acoll.install()
-        world = MPI.COMM_WORLD
-        acoll.install()
-        assert MPI.COMM_WORLD is world == plain and world.name == "MPI_COMM_WORLD"
-        assert copy.deepcopy(world) is world and b"acoll" not in pickle.dumps(world)
-        for comm in (plain, world, MPI.Intracomm(world), acoll.wrap(plain), MPI.COMM_SELF):
-            assert pickle.loads(pickle.dumps(comm)) == comm
-        world.Barrier()
-        assert [(record.collective, record.calls) for record in acoll.stats()] == [("barrier", 1)]
+        MPI.COMM_WORLD.Bcast(bytearray(3))
+        import acoll, platform
+        acoll.barrier(MPI.COMM_WORLD, algorithm="node_aware")
+        assert json.MINE and platform.MINE and acoll.stats()
+        print("once")
     """
-    python(2, source)
+    script(tmp_path, source, "array.py")
+    assert mpiexec(2, *ACOLL, *program, cwd=tmp_path).stdout.split() == ["once"] * 2
+
+
+PATCHED = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+print("patched" if type(MPI.Comm.Bcast) is not type(MPI.Comm.Send) else "plain")
+"""
+FLAGS = f"import sys; print(sys.argv, sys.path[0], sys.flags, sys.warnoptions, sys._xoptions){PATCHED}"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["python", "flags.py", "-c", "x"],
+        ["python3", "-OO", "-W", "error", "-Xutf8", "--", "flags.py"],
+        [sys.executable, "-bPc", FLAGS, "-m"],
+        ["python", "-Wignore", "-mflags", "a"],
+        ["tool", "-h"],
+        ["found", "x"],
+        ["spaced", "x"],
+    ],
+)
+def test_a_python_command_runs_as_it_does_alone(tmp_path, words):
+    script(tmp_path, FLAGS, "flags.py")
+    (tmp_path / "python").mkdir()
+    headers = {
+        "tool": f"#!{sys.executable} -O",
+        "found": "#!/usr/bin/env python3",
+        "spaced": f"#!/bin/sh\n'''exec' \"{sys.executable}\" \"$0\" \"$@\"\n' '''",
+    }
+    for name, header in headers.items():
+        script(tmp_path, f"{header}\n{FLAGS}", f"bin/{name}").chmod(0o755)
+    env = {"PATH": os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])}
+    theirs, ours = (run([*how, *words], cwd=tmp_path, env=env) for how in (["env"], [sys.executable, *ACOLL]))
+    assert theirs.stdout.endswith("plain\n") and ours.stdout == theirs.stdout.replace("plain\n", "patched\n")
+
+
+def test_with_acoll_disable_neither_the_launcher_nor_install_does_anything():
+    source = f"import sys; print('acollpy' in sys.modules, sys.flags.optimize){PATCHED}import acoll; acoll.install()"
+    done = run([sys.executable, "-O", *ACOLL, "--profile", "-c", source + PATCHED], env={"ACOLL_DISABLE": 1})
+    assert done.stdout.split() == ["False", "1", "plain", "plain"]

@@ -27,7 +27,7 @@ def test_importing_starts_nothing():
 
 
 def test_the_alias_has_the_public_names_and_no_others():
-    assert {name for name in vars(acoll) if not name.startswith("_")} == set(acollpy.__all__)
+    assert {name for name in dir(acoll) if not name.startswith("_")} == set(acollpy.__all__)
     for name in set(acollpy.__all__) - {"AVG"}:
         assert getattr(acoll, name) is getattr(acollpy, name)
         assert callable(getattr(acoll, name)) and getattr(acoll, name).__doc__, name
