@@ -1,6 +1,6 @@
 """Text as people write it: files, sizes and misspelt names."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -9,49 +9,27 @@ from pathlib import Path
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _SIZE = re.compile(r"([0-9]{1,24})(?:(?:\.([0-9]{1,24}))?\s*([kmgt])(?:i?b|i)?|\s*(?:b|bytes?)?)")
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
 def read_text(path: str | os.PathLike[str], limit: int, holes: bool = False) -> str:
     """The text of a file of at most `limit` bytes, with "\\n" for line ends. Every failure is a ValueError.
 
-    `holes` accepts NUL bytes, such as a job's log has after a crash or where several nodes wrote to it.
+    With `holes` the text may start after NUL bytes, such as a job's log has where several nodes wrote to it.
     """
     try:
         with open(path, "rb") as file:
             # A pipe has no size to ask for, so read one byte too many.
             data = file.read(limit + 1)
-        if len(data) > limit:
-            raise ValueError(f"the file is larger than {format_size(limit)}")
-        return decode(data, holes)
     except OSError as error:
         raise ValueError(f"{os.fspath(path)}: {error.strerror}") from error
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    if len(data) > limit:
+        raise ValueError(f"{os.fspath(path)}: the file is larger than {format_size(limit)}")
+    return decode(data.lstrip(b"\0") if holes else data)
 
 
-def decode(data: bytes, holes: bool = False) -> str:
-    """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or from Windows-1252."""
-    encoding = _wide_encoding(data)
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise ValueError(f"byte {error.start}: the text is not valid {encoding.upper()}") from None
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text and not holes:
-        raise ValueError("this is not a text file")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    """Tell by the first character, which is a byte-order mark or else ASCII in any file that acoll reads."""
-    for encoding in _WIDE_ENCODINGS:
-        first = data[: len(" ".encode(encoding))].decode(encoding, errors="replace")
-        if first == "\ufeff" or "\0" < first < "\x80":
-            return encoding
-    return None
+def decode(data: bytes) -> str:
+    """Text from UTF-8, UTF-16 or UTF-32. All that acoll interprets is ASCII, so other bytes may become U+FFFD."""
+    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
@@ -100,7 +78,7 @@ def format_size(n: int) -> str:
 def nearest(word: str, valid: Iterable[str]) -> str:
     """The name in `valid`, which must not be empty, that is most like `word`."""
     # Only errors come here, so a good run doesn't pay for the import.
-    from difflib import SequenceMatcher
+    from difflib import get_close_matches
 
-    typed = word[:100].lower()
-    return max(valid, key=lambda name: SequenceMatcher(None, typed, name.lower()).ratio())
+    names = {name.lower(): name for name in valid}
+    return names[get_close_matches(word[:100].lower(), names, n=1, cutoff=0)[0]]

@@ -1,22 +1,18 @@
-"""JSON as people type it, with comments and trailing commas, read into values that know their line."""
+"""A table's JSON, as values that can say what is wrong with them and on which line."""
 
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, NamedTuple, TypeVar
 
 from acollpy.base.text import nearest, parse_size
 
-MAX_DEPTH = 64
+T = TypeVar("T")
 
-_TOKEN = re.compile(
-    r"""(?P<blank>(?:\s++|(?:\#|//)[^\n]*+|/\*.*?\*/)*+)
-        (?P<token>"(?:[^"\\\n]++|\\[^\n])*+"|[\w.+-]++|/\*|.|\Z)""",
-    re.VERBOSE | re.DOTALL,
-)
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,39})(?P<real>(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)")
-_CONSTANTS = {"true": True, "false": False, "null": None}
+MAX_DEPTH = 64
 
 
 class Flaw(Exception):
@@ -118,90 +114,36 @@ class Node(NamedTuple):
         return self.value
 
 
-def first_token(text: str) -> str:
-    """What follows the leading blanks and comments; "" if nothing does."""
-    return _Parser(text).token
+def read(text: str, interpret: Callable[[Node], T]) -> T:
+    """What `interpret` makes of the text's value.
+
+    Every job reads tables at its start, so valid JSON costs only `json`, which gives no lines. A text with comments
+    or with a mistake is read a second time.
+    """
+    with suppress(ValueError, RecursionError, Flaw):
+        return interpret(_node(json.loads(text, object_pairs_hook=tuple), repeat(0)))
+    from acollpy.tuning import lenient
+
+    value, lines = lenient.loads(text)
+    return interpret(_node(value, lines))
 
 
-def parse(text: str) -> Node:
-    parser = _Parser(text)
-    root = parser.value("the table", depth=0)
-    if parser.token:
-        raise parser.unexpected("the end of the file")
-    return root
-
-
-class _Parser:
-    """Recursive descent, looking one token ahead. The token at the end of the text is ""."""
-
-    def __init__(self, text: str) -> None:
-        self._matches = _TOKEN.finditer(text)
-        self.line = 1
-        self._advance()
-
-    def _advance(self) -> None:
-        blank, self.token = next(self._matches).groups()
-        self.line += blank.count("\n")
-
-    def unexpected(self, expected: str) -> Flaw:
-        unclosed = {"": "the end of the file", '"': "a string that isn't closed", "/*": "a comment that isn't closed"}
-        return Flaw(self.line, f"expected {expected}, found {unclosed.get(self.token) or quote(self.token)}")
-
-    def value(self, name: str, depth: int) -> Node:
-        line = self.line
-        if depth > MAX_DEPTH:
-            raise Flaw(line, f"values are nested more than {MAX_DEPTH} deep")
-        if self.token == "{":
-            return Node(self._object(depth), line, name)
-        if self.token == "[":
-            entry = f"an entry of {name}"
-            return Node([self.value(entry, depth + 1) for _ in self._separated("]")], line, name)
-        return Node(self._scalar(), line, name)
-
-    def _separated(self, closer: str) -> Iterator[None]:
-        """Stop at each entry up to `closer`, for the caller to consume it."""
-        self._advance()
-        while self.token != closer:
-            yield
-            if self.token == ",":
-                self._advance()
-            elif self.token != closer:
-                raise self.unexpected(f"',' or {closer!r}")
-        self._advance()
-
-    def _object(self, depth: int) -> dict[str, Node]:
-        members: dict[str, Node] = {}
-        for _ in self._separated("}"):
-            line = self.line
-            key = self._string("a key in double quotes")
-            if key in members:
-                raise Flaw(line, f"the key {quote(key)} appears twice")
-            if self.token != ":":
-                raise self.unexpected("':'")
-            self._advance()
-            node = self.value(quote(key), depth + 1)
-            members[key] = Node(node.value, line, node.name)
-        return members
-
-    def _scalar(self) -> str | float | None:
-        value: float | None
-        if number := _NUMBER.fullmatch(self.token):
-            value = float(self.token) if number["real"] else int(self.token)
-            if math.isinf(value):
-                raise Flaw(self.line, f"the number {quote(self.token)} is too large")
-        elif self.token.lower() in _CONSTANTS:
-            value = _CONSTANTS[self.token.lower()]
-        else:
-            return self._string('a value (names, and sizes like "4K", go in double quotes)')
-        self._advance()
-        return value
-
-    def _string(self, expected: str) -> str:
-        if len(self.token) < 2 or self.token[0] != '"':
-            raise self.unexpected(expected)
-        try:
-            text = str(json.loads(self.token, strict=False)) if "\\" in self.token else self.token[1:-1]
-        except ValueError:
-            raise Flaw(self.line, f"{quote(self.token)} has an invalid escape; write a backslash twice") from None
-        self._advance()
-        return text
+def _node(value: Any, lines: Iterator[int], name: str = "the table", depth: int = 0) -> Node:
+    """An object comes as a tuple of pairs. `lines` has the line of each key and value, in the text's order."""
+    line = next(lines)
+    if depth > MAX_DEPTH:
+        raise Flaw(line, f"values are nested more than {MAX_DEPTH} deep")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Flaw(line, f"the number in {name} is too large")
+    if isinstance(value, list):
+        return Node([_node(entry, lines, f"an entry of {name}", depth + 1) for entry in value], line, name)
+    if not isinstance(value, tuple):
+        return Node(value, line, name)
+    members: dict[str, Node] = {}
+    for key, member in value:
+        key_line = next(lines)
+        if key in members:
+            raise Flaw(key_line, f"the key {quote(key)} appears twice")
+        node = _node(member, lines, quote(key), depth + 1)
+        members[key] = Node(node.value, key_line, node.name)
+    return Node(members, line, name)

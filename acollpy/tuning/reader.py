@@ -32,29 +32,33 @@ def loads(text: str, source: str, everywhere: bool = False) -> Table:
     if len(text) > MAX_FILE_BYTES:
         raise TableError(f"{source}: the table is larger than {format_size(MAX_FILE_BYTES)}")
     try:
-        return _detect_and_read(text.removeprefix("\ufeff"), source, everywhere)
+        return _detect_and_read(text, source, everywhere)
     except document.Flaw as flaw:
         raise TableError(f"{source}, {flaw}") from None
 
 
 def _detect_and_read(text: str, source: str, everywhere: bool) -> Table:
-    # Every run reads the built-in table and few read a foreign one, so those readers are imported on demand.
-    start = document.first_token(text)
-    if start[:1].isdigit() or start.lower().startswith("rule-file"):
-        from acollpy.tuning import openmpi_classic
+    # Every job reads tables that acoll wrote and few read any other, so all else is imported on demand.
+    if not text.startswith("{"):
+        from acollpy.tuning import lenient, openmpi_classic
 
-        return openmpi_classic.read(text, source, everywhere)
-    if start != "{":
-        found = f"starts with {document.quote(start)}" if start else "is empty"
-        raise TableError(f"{source}: the file {found}; a table is a JSON object, or Open MPI's list of numbers")
-    root = document.parse(text)
+        start = next(lenient.tokens(text)).text
+        if start[:1].isdigit() or start.lower().startswith("rule-file"):
+            return openmpi_classic.read(text.removeprefix("\ufeff"), source, everywhere)
+        if start != "{":
+            found = f"starts with {document.quote(start)}" if start else "is empty"
+            raise TableError(f"{source}: the file {found}; a table is a JSON object, or Open MPI's list of numbers")
+    return document.read(text, lambda root: _interpret(root, source, everywhere))
+
+
+def _interpret(root: document.Node, source: str, everywhere: bool) -> Table:
     keys = root.members().keys()
     if keys.isdisjoint(native.REQUIRED_KEYS):
         from acollpy.tuning import mpich, openmpi_json
 
         if not keys.isdisjoint(("rule_file_version", "module", "collectives")):
             return openmpi_json.read(root, source, everywhere)
-        if any(map(mpich.is_test, keys)):
+        if any("=" in key or "<" in key for key in keys):
             return mpich.read(root, source, everywhere)
     return native.read(root, source)
 

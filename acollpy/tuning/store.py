@@ -57,7 +57,7 @@ def existing(path: str | os.PathLike[str]) -> Table:
     if not text.strip():
         return Table((), source)
     try:
-        return native.read(document.parse(text), source)
+        return document.read(text, lambda root: native.read(root, source))
     except document.Flaw as flaw:
         raise TableError(f"{source}, {flaw}. Rules can be added only to a valid table in acoll's format") from None
 

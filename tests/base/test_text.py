@@ -17,19 +17,20 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, encoding, mark, newli
     assert read_text(tmp_path / "f", 100) == "# 3 µs\nx\n"
 
 
-def test_windows_1252_is_read(tmp_path):
-    (tmp_path / "f").write_bytes("# Zürich".encode("cp1252"))
-    assert read_text(tmp_path / "f", 100) == "# Zürich"
+def test_a_comment_in_another_encoding_spoils_only_its_own_letters(tmp_path):
+    (tmp_path / "f").write_bytes("# Zürich\n1".encode("cp1252"))
+    assert read_text(tmp_path / "f", 100) == "# Z\ufffdrich\n1"
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [(b"x" * 1025, "larger than 1 KiB"), (b"\x7fELF\0\0", "not a text file"), (b"\xff\xfea\0b", "not valid UTF-16")],
-    ids=["large", "binary", "cut"],
-)
-def test_a_bad_file_is_named_with_the_cause(tmp_path, data, cause):
-    (tmp_path / "input").write_bytes(data)
-    with pytest.raises(ValueError, match=f"input: .*{cause}"):
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 4096])
+def test_a_log_may_start_with_a_hole(tmp_path, length):
+    (tmp_path / "f").write_bytes(bytes(length) + b"\n# OSU")
+    assert read_text(tmp_path / "f", 5000, holes=True) == "\n# OSU"
+
+
+def test_a_file_that_is_too_large_is_named(tmp_path):
+    (tmp_path / "input").write_bytes(b"x" * 1025)
+    with pytest.raises(ValueError, match=r"input: .*larger than 1 KiB"):
         read_text(tmp_path / "input", 1024)
 
 

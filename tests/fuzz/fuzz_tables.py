@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["acollpy"]):
     from acollpy import tuning
     from acollpy.base import text
     from acollpy.model.errors import TableError
-    from acollpy.tuning import display, mpich, openmpi_classic, openmpi_json  # noqa: F401 (imported to instrument it)
+    from acollpy.tuning import display, lenient, mpich, openmpi_classic, openmpi_json  # noqa: F401 (imported to instrument it)
 
 SEEDS = (
     """{"format": "acoll-tuning", "version": 1, "measured": [{"a": [1.5, null]}], "rules": [ // x
@@ -30,10 +30,7 @@ SEEDS = (
 
 
 def check(data: bytes) -> None:
-    try:
-        content = text.decode(data)
-    except ValueError:
-        return
+    content = text.decode(data)
     try:
         table = tuning.loads(content, "fuzz", everywhere=len(data) % 2 == 0)
     except TableError as error:

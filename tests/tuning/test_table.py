@@ -25,15 +25,17 @@ def with_rule(**changes):
     return HEAD | {"rules": [BRUCK | changes]}
 
 
-def test_a_table_typed_by_hand_is_read(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_table_typed_by_hand_is_read(tmp_path, encoding, mark):
     text = """// Zürich's cluster
     {"Format": "ACOLL-Tuning", "version": 1.0, /* two
        lines */ "measured": [{"URL": "a//b#c"}],
      "rules": [  # small first
-      {"collective": "AllToAll", "MAX_BYTES": "4K", "min_ranks": "8", "algorithm": "Bruck", "memory": null,},
+      {"collective": "AllToAll", "MAX_BYTES": "4K", "min_ranks": "8", "algorithm": "Bruck", "memory": NULL,},
       {"collective": "allreduce", "min_bytes": "1 MiB", "max_bytes": "inf", "nodes": "Many", "algorithm": "ring"},
      ],}"""
-    (tmp_path / "t").write_text(text, encoding="utf-16", newline="\r\n")
+    (tmp_path / "t").write_text(mark + text, encoding=encoding, newline="\r\n")
     assert tuning.load(tmp_path / "t") == Table(
         (Rule("alltoall", "bruck", max_bytes=4096, min_ranks=8), Rule("allreduce", "ring", 2**20, nodes="many")),
         str(tmp_path / "t"),
@@ -82,11 +84,12 @@ def test_writing_gives_a_rule_a_line_and_reads_back():
         ('"max_bytes": NaN', "found 'NaN'"),
         ('"max_bytes": 1e999', "too large"),
         ('"max_bytes": "9999999T"', "at most"),
-        ('"max_bytes": 1 "nodes": "one"', "expected ',' or '}'"),
+        ('"max_bytes": 1 "nodes": "one"', "expected ',' or a closing bracket, found '\"nodes"),
         ('"nodes": "one', "string that isn't closed"),
         ('"nodes": "\\q"', "invalid escape"),
         ("/* nodes", "comment that isn't closed"),
         (",", "expected a key"),
+        ('"nodes": [,]', "expected a value"),
     ],
 )
 def test_a_mistake_is_named_with_file_and_line(rule, message):
@@ -157,7 +160,8 @@ JSON_VALUES = st.recursive(
 @settings(derandomize=True, database=None, deadline=None)
 @given(JSON_VALUES, st.sampled_from([None, 2]), st.booleans())
 def test_plain_json_means_what_it_means_to_python(value, indent, ascii_only):
-    assert document.parse(json.dumps(value, indent=indent, ensure_ascii=ascii_only)).plain() == value
+    text = json.dumps(value, indent=indent, ensure_ascii=ascii_only)
+    assert document.read(text, document.Node.plain) == document.read(f"{text} # typed", document.Node.plain) == value
 
 
 def test_the_built_in_table_is_valid_and_read_once():
@@ -166,7 +170,8 @@ def test_the_built_in_table_is_valid_and_read_once():
     VALIDATOR.validate(json.loads(tuning.to_json(tuning.builtin())))
 
 
-def test_the_built_in_table_needs_neither_mpi_nor_the_foreign_readers():
+def test_the_built_in_table_needs_neither_mpi_nor_the_other_readers():
     program = "import sys, acollpy.tuning as t; t.builtin(); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True)
-    assert not {"mpi4py.MPI", "acollpy.tuning.openmpi", "acollpy.tuning.mpich"} & set(done.stdout.split())
+    others = {f"acollpy.tuning.{name}" for name in ("lenient", "openmpi", "mpich")}
+    assert not {"mpi4py.MPI", "difflib", *others} & set(done.stdout.split())
