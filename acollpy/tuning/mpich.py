@@ -13,7 +13,6 @@ from acollpy.tuning.table import MAX_BYTES, Table
 
 _BLOCKING = (
     *collectives.COLLECTIVES,
-    *("gather", "gatherv", "scatter", "scatterv", "reduce_scatter", "scan", "exscan"),
     *("neighbor_allgather", "neighbor_allgatherv", "neighbor_alltoall", "neighbor_alltoallv", "neighbor_alltoallw"),
 )
 _COLLECTIVES = (*_BLOCKING, *(f"i{name}" for name in _BLOCKING))
@@ -35,6 +34,7 @@ _SIMILAR = {
     "alltoall": {"scattered": "linear", "k_brucks": "bruck", "pairwise_sendrecv_replace": "pairwise"},
     "bcast": {"smp": "node_aware"},
     "reduce_scatter_block": {"pairwise": "ring"},
+    "reduce_scatter": {"pairwise": "ordered"},
 }
 
 # A rule can't test these. The first answer is the one for a usual call from mpi4py.
@@ -49,6 +49,8 @@ _ANSWERS = {
     "is_multi_threaded": ("yes", "no"),
 }
 _QUANTITIES = ("comm_size", "comm_avg_ppn", "avg_msg_size", "total_msg_size", "count")
+# The file of the CH4 device chooses among compositions of a step on the node and one across nodes.
+_LEAVES = ("algorithm", "composition")
 _SPECIAL_TESTS = ("comm_size=pow2", "comm_size=node_comm_size", "count<pow2")
 _ELEMENT_BYTES = 8
 _POWERS_OF_TWO = frozenset(2**k + past for k in range(21) for past in (0, 1))
@@ -63,12 +65,11 @@ class _Branch(NamedTuple):
     line: int
 
 
-def is_test(key: str) -> bool:
-    return "=" in key or "<" in key
-
-
 def read(root: Node, source: str, everywhere: bool) -> Table:
     importer = Importer(source, everywhere)
+    for key, node in root.members().items():
+        if key.startswith("name=") or key.endswith(("-intra", "-inter")):
+            raise Flaw(node.line, f"{quote(key)} is of the format that follows MPICH 5.0's, which acoll doesn't read")
     tree = _branches(root)
     named = {str(b.value): b.line for b in _walk(tree) if b.subject == "collective" and b.value != "any"}
     if not named:
@@ -97,10 +98,10 @@ def _branch(key: str, node: Node) -> _Branch:
     if not match:
         raise Flaw(node.line, f"{quote(key)} is not a test like 'comm_size<8' or 'algorithm=...'")
     subject, relation, word = match.groups()
-    known(subject, ("algorithm", "collective", *_QUANTITIES, *_ANSWERS), "test", node.line)
-    if subject == "algorithm" and relation == "=":
-        # What is nested in a leaf are the algorithm's parameters.
-        return _Branch(subject, word, [_Branch("parameter", name, [], node.line) for name in node.members()], node.line)
+    known(subject, (*_LEAVES, "collective", *_QUANTITIES, *_ANSWERS), "test", node.line)
+    if subject in _LEAVES and relation == "=":
+        parameters = [_Branch("parameter", name, [], node.line) for name in node.members()]
+        return _Branch("algorithm", word, parameters, node.line)
     value: str | int = word
     if subject in _QUANTITIES and relation != "=" and re.fullmatch("[0-9]{1,18}", word):
         value = int(word) - (relation == "<")
@@ -179,15 +180,16 @@ class _Selection:
         if branch.subject in ("comm_size", "comm_avg_ppn"):
             return MAX_BYTES if self._communicator_passes(branch, ranks, nodes) else -1
         limit = branch.value if isinstance(branch.value, int) else (1 << ranks.bit_length() - 1) - 1
-        # acoll's size for reduce_scatter_block is the whole vector, which is MPICH's total already.
-        blocks = ranks if self._collective == "reduce_scatter_block" else 1
+        row = collectives.BY_NAME[self._collective]
+        blocks = row.blocks_in_size(ranks)
         if branch.subject == "total_msg_size":
             return limit * blocks // ranks
         if branch.subject == "count":
             self._importer.note("a rule can't test these, so they are assumed", f"{_ELEMENT_BYTES}-byte elements")
             limit = (limit + 1) * _ELEMENT_BYTES - 1
-            if self._collective == "allgatherv":
-                return limit // ranks
+            # Where each rank has a count of its own, MPICH tests their sum.
+            if row.input.uneven or row.output.uneven:
+                return limit * blocks // ranks
         return limit * blocks
 
     def _communicator_passes(self, branch: _Branch, ranks: int, nodes: str) -> bool:

@@ -17,7 +17,7 @@ COLLECTIVES = (
 )
 DEFAULT = "ignore"
 ALGORITHMS = {
-    "allgather": "linear bruck recursive_doubling ring neighbor two_proc sparbit direct_messaging",
+    "allgather": "linear bruck recursive_doubling ring neighbor two_proc sparbit direct-messaging",
     "allgatherv": "default bruck ring neighbor two_proc sparbit",
     "allreduce": "basic_linear nonoverlapping recursive_doubling ring segmented_ring rabenseifner allgather_reduce",
     "alltoall": "linear pairwise modified_bruck linear_sync two_proc",
@@ -25,11 +25,19 @@ ALGORITHMS = {
     "barrier": "linear double_ring recursive_doubling bruck two_proc tree",
     "bcast": "basic_linear chain pipeline split_binary_tree binary_tree binomial knomial"
     " scatter_allgather scatter_allgather_ring",
+    "exscan": "linear recursive_doubling",
+    "gather": "basic_linear binomial linear_sync",
     "reduce": "linear chain pipeline binary binomial in-order_binary rabenseifner knomial",
     "reduce_scatter_block": "basic_linear recursive_doubling recursive_halving butterfly",
+    "reduce_scatter": "non-overlapping recursive_halving ring butterfly",
+    "scan": "linear recursive_doubling",
+    "scatter": "basic_linear binomial linear_nb",
 }
+# Open MPI 6 gave allgather's Bruck another name, and takes the fan-out as its radix. With 0 it never ends.
+ALIASES = {("allgather", "bruck-k-fanout"): "bruck", ("allgather", "direct_messaging"): "direct-messaging"}
+_FAN_OUTS = {("allgather", "bruck"): 2}
 
-# From Open MPI's names to acoll's.
+# From Open MPI's names to acoll's. Scan and exscan can have no entry, as Open MPI's size for them ignores the count.
 _SAME = {
     "allgather": {"bruck": "bruck", "recursive_doubling": "recursive_doubling", "ring": "ring"},
     "allreduce": {"recursive_doubling": "recursive_doubling", "ring": "ring", "rabenseifner": "rabenseifner"},
@@ -41,8 +49,6 @@ _SIMILAR = {
     "allreduce": {"segmented_ring": "ring"},
     "alltoall": {"linear_sync": "linear", "two_proc": "pairwise"},
 }
-# Open MPI's size is ranks x block for these. For reduce_scatter_block that is the whole vector, as it is in acoll.
-_SIZED_BY_TOTAL = ("allgather", "alltoall")
 
 
 class Group(NamedTuple):
@@ -65,11 +71,30 @@ def algorithm_name(collective: str, number: int) -> str:
     return names[number] if number < len(names) else f"algorithm {number}"
 
 
+def algorithm_id(collective: str, name: str | None) -> int:
+    """Exports have ids, which unlike the names are the same in every release."""
+    return algorithm_names(collective).index(name or DEFAULT)
+
+
+def has_counterparts(collective: str) -> bool:
+    return collective in _SAME or collective in _SIMILAR
+
+
+def fan_out(collective: str, name: str | None) -> int:
+    """The fan-out with which Open MPI's algorithm is acoll's. 0 leaves it open."""
+    return _FAN_OUTS.get((collective, name or DEFAULT), 0)
+
+
+def _sized_by_total(collective: str) -> bool:
+    """Whether Open MPI's size is ranks x acoll's."""
+    return collectives.BY_NAME[collective].size is collectives.Size.BLOCK
+
+
 def import_groups(importer: Importer, collective: str, groups: Sequence[Group], line: int) -> None:
     if collective not in collectives.COLLECTIVES:
         importer.skip(collective)
         return
-    by_total = collective in _SIZED_BY_TOTAL
+    by_total = _sized_by_total(collective)
 
     def translate(name: str | None) -> str:
         if name is None or name == DEFAULT:
@@ -98,7 +123,7 @@ def export_groups(table: Table, nodes: str) -> tuple[dict[str, list[Group]], lis
     """
     groups: dict[str, list[Group]] = {}
     notes = ["left out: the rules for cuda memory"] if any(rule.memory == "cuda" for rule in table.rules) else []
-    for collective in sorted(collectives.COLLECTIVES, key=COLLECTIVES.index):
+    for collective in COLLECTIVES:
         rules = [r for r in table.rules if r.collective == collective and r.memory != "cuda"]
         rules = [rule for rule in rules if rule.nodes in (None, nodes)]
         if lost := dict.fromkeys(rule.algorithm for rule in rules if not _exported_name(rule)):
@@ -107,7 +132,7 @@ def export_groups(table: Table, nodes: str) -> tuple[dict[str, list[Group]], lis
         if stripped := dict.fromkeys(rule.algorithm for rule in rules if ":" in rule.algorithm):
             notes.append(f"{collective}: written without parameters: {', '.join(stripped)}")
         if any(_exported_name(rule) != DEFAULT for rule in rules):
-            groups[collective] = _groups(rules, by_total=collective in _SIZED_BY_TOTAL)
+            groups[collective] = _groups(rules, _sized_by_total(collective))
     return groups, notes
 
 

@@ -54,11 +54,13 @@ def write(table: Table, nodes: str | None = None) -> tuple[str, list[str]]:
             notes.append(f"left out: the rules with nodes={other}; --nodes {other} writes those instead")
     lines = ["# Each rule: from this many bytes, algorithm, fan-out, segment size", f"{len(collectives)} # collectives"]
     for collective, groups in collectives.items():
-        names = openmpi.algorithm_names(collective)
         lines += [f"{openmpi.COLLECTIVES.index(collective)} # {collective}", f"{len(groups)} # blocks"]
         for group in groups:
             lines += [f"{group.min_ranks} # ranks or more", f"{len(group.spans)} # rules"]
-            lines += [f"  {low} {names.index(name or openmpi.DEFAULT)} 0 0 # {name}" for low, _, name in group.spans]
+            lines += [
+                f"  {low} {openmpi.algorithm_id(collective, name)} {openmpi.fan_out(collective, name)} 0 # {name}"
+                for low, _, name in group.spans
+            ]
     return "\n".join(lines) + "\n", notes
 
 
@@ -120,11 +122,12 @@ class _Parser:
                 raise self._miscount(f"sizes must ascend, but {size} follows {steps[-1][0]}")
             self.starts_late |= index == 0 and size > 0
             steps.append((size, openmpi.algorithm_name(collective, self._number("an algorithm's id", 255))))
-            parameters = [self._number("a fan-out", MAX_BYTES), self._number("a segment size", MAX_BYTES)]
+            fan_out = self._number("a fan-out", MAX_BYTES)
+            parameters = [self._number("a segment size", MAX_BYTES)]
             # Open MPI takes a fifth number only from the same line.
             if self._version > 1 and self._next and self._next[0] == self._line:
                 parameters.append(self._number("a request limit", MAX_BYTES))
-            if any(parameters):
+            if any(parameters) or fan_out not in (0, openmpi.fan_out(collective, steps[-1][1])):
                 self.with_parameters.add(collective)
         spans = (Span(low, MAX_BYTES if high is None else high, name) for low, high, name in ranges(steps))
         return [span for span in spans if span.low <= span.high]

@@ -2,10 +2,9 @@
 
 import json
 
-from acollpy.model import collectives
 from acollpy.tuning import openmpi
 from acollpy.tuning.bands import Span
-from acollpy.tuning.document import Flaw, Node, known
+from acollpy.tuning.document import Flaw, Node, known, quote
 from acollpy.tuning.importing import Importer
 from acollpy.tuning.openmpi import Group
 from acollpy.tuning.table import MAX_BYTES, MAX_RANKS, Table
@@ -54,16 +53,22 @@ def _group(importer: Importer, collective: str, node: Node) -> Group | None:
 
 def _span(importer: Importer, collective: str, node: Node) -> Span:
     given = node.fields(("alg",), ("msg_size_min", "msg_size_max", *_PARAMETERS))
-    if sum(given[key].size(MAX_BYTES) for key in _PARAMETERS if key in given):
+    name = _algorithm(collective, given["alg"])
+    usual = {"faninout": openmpi.fan_out(collective, name)}
+    if [key for key in _PARAMETERS if key in given and given[key].size(MAX_BYTES) not in (0, usual.get(key))]:
         importer.note("fan-out, segment size and request limit left out", collective)
-    algorithm = given["alg"]
-    if not isinstance(algorithm.value, str) or algorithm.value.strip().isdigit():
-        name = openmpi.algorithm_name(collective, algorithm.integer(0, 255))
-    elif collective in collectives.COLLECTIVES:
-        name = algorithm.choice(openmpi.algorithm_names(collective), f"Open MPI algorithm for {collective}")
-    else:
-        name = algorithm.value
     return Span(*_bounds(given, "msg_size", MAX_BYTES), name)
+
+
+def _algorithm(collective: str, node: Node) -> str:
+    if not isinstance(node.value, str) or node.value.strip().isdigit():
+        return openmpi.algorithm_name(collective, node.integer(0, 255))
+    name = node.value.strip().lower()
+    name = openmpi.ALIASES.get((collective, name), name)
+    # Only where a name can select one of acoll's algorithms does a misspelling change the outcome.
+    if openmpi.has_counterparts(collective):
+        return known(name, openmpi.algorithm_names(collective), f"Open MPI algorithm for {collective}", node.line)
+    return name if name in openmpi.algorithm_names(collective) else quote(name)
 
 
 def _bounds(given: dict[str, Node], prefix: str, most: int) -> tuple[int, int]:
@@ -90,18 +95,26 @@ def write(table: Table, nodes: str | None = None) -> tuple[str, list[str]]:
         groups = general.get(collective, [])
         if single.get(collective, []) != groups:
             groups = [group._replace(single_node=True) for group in single.get(collective, default)] + groups
-        collectives[collective] = [_group_json(group) for group in groups]
+        collectives[collective] = [_group_json(collective, group) for group in groups]
     top = {"rule_file_version": VERSION, "module": "tuned", "collectives": collectives}
     return json.dumps(top, indent=2) + "\n", list(dict.fromkeys(notes + single_notes))
 
 
-def _group_json(group: Group) -> dict[str, object]:
+def _group_json(collective: str, group: Group) -> dict[str, object]:
     return {
         "comm_size_min": group.min_ranks,
-        "comm_size_max": "inf" if group.max_ranks == MAX_RANKS else group.max_ranks,
+        # Open MPI stores an "inf" here as -1, which no communicator matches.
+        **({"comm_size_max": group.max_ranks} if group.max_ranks < MAX_RANKS else {}),
         "comm_rank_distribution": "single-node" if group.single_node else "any",
-        "rules": [
-            {"msg_size_min": low, "msg_size_max": "inf" if high == MAX_BYTES else high, "alg": name}
-            for low, high, name in group.spans
-        ],
+        "rules": [_span_json(collective, span) for span in group.spans],
+    }
+
+
+def _span_json(collective: str, span: Span) -> dict[str, object]:
+    fan_out = openmpi.fan_out(collective, span.algorithm)
+    return {
+        "msg_size_min": span.low,
+        **({"msg_size_max": span.high} if span.high < MAX_BYTES else {}),
+        "alg": openmpi.algorithm_id(collective, span.algorithm),
+        **({"faninout": fan_out} if fan_out else {}),
     }

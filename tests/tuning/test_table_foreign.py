@@ -77,7 +77,7 @@ def test_classic_allreduce_sizes_are_the_vector_and_notes_say_what_is_lost():
         Rule("allreduce", "rabenseifner", 1000, 8999, nodes="many"),
         Rule("allreduce", "mpi", 9000, nodes="many"),
     ]
-    for lost in ("linear_sync by linear", "nonoverlapping", "gather", "segment size"):
+    for lost in ("linear_sync by linear", "nonoverlapping", "gather: no counterpart", "segment size"):
         assert lost in "\n".join(table.notes)
 
 
@@ -128,12 +128,12 @@ def test_open_mpi_json_takes_the_first_match_without_falling_through():
         {"comm_size_min": 4, "comm_size_max": 8, "rules": overlapping},
         {"comm_size_min": 4, "comm_size_max": "inf", "rules": [{"msg_size_max": "INF", "alg": 3}]},
     ]
-    rules = {"rule_file_version": 3, "module": "tuned", "collectives": {"allreduce": groups, "reducescatter": []}}
+    rules = {"rule_file_version": 3, "module": "tuned", "collectives": {"allreduce": groups, "neighbor_alltoall": []}}
     table = load_json(rules, everywhere=True)
     assert choices(table, "allreduce", 8, 63, 64, 128, 129) == ["rabenseifner", "ring", "ring", "rabenseifner"]
     assert [choice(table, "allreduce", ranks, 1025) for ranks in (3, 8, 9)] == [None, "mpi", "recursive_doubling"]
     assert choice(table, "allreduce", 9, 0, nodes=1) == "ring"
-    for lost in ("one-per-node", "single-node", "reduce_scatter"):
+    for lost in ("one-per-node", "single-node", "neighbor_alltoall"):
         assert lost in "\n".join(load_json(rules).notes)
 
 
@@ -152,11 +152,40 @@ def test_open_mpi_json_takes_the_first_match_without_falling_through():
         ({"collective=bcast": {"comm_size=any": {}, "comm_size=pow2": {}}}, "must come last"),
         ({"collective=bcast": 1}, "must be an object"),
         ({"comm_size<8": {}}, "names no collective"),
+        ({"collective=bcast-intra": {"any": {}}}, "follows MPICH 5.0's"),
     ],
 )
 def test_a_bad_json_file_is_refused_with_the_nearest_name(table, message):
     with pytest.raises(TableError, match=f"^t, line 1: .*{message}"):
         load_json(table)
+
+
+@pytest.mark.parametrize("name", ["bruck", "bruck-k-fanout", 2])
+def test_allgather_has_other_names_in_open_mpi_6(name):
+    rules = [{"msg_size_max": 8191, "alg": name, "faninout": 2}, {"alg": "direct-messaging"}]
+    table = load_json({"collectives": {"allgather": [{"rules": rules}]}})
+    assert choices(table, "allgather", 4, 2047, 2048) == ["bruck", "mpi"]
+    assert table.notes == ("allgather: no counterpart, so left to the MPI library: direct-messaging",)
+
+
+@pytest.mark.parametrize("collective", ["gather", "scatter", "scan", "exscan", "reduce_scatter", "gatherv"])
+def test_open_mpi_s_choice_stays_with_the_library_where_acoll_has_nothing_like_it(collective):
+    table = load_json({"collectives": {collective: [{"rules": [{"alg": 1}]}]}})
+    assert table.rules == (Rule(collective, "mpi", nodes="many"),)
+    assert table.notes[0].startswith(f"{collective}: no counterpart")
+
+
+def test_mpich_s_compositions_are_left_to_the_library():
+    table = load_json({"collective=scan": {"composition=MPIDI_Scan_intra_composition_alpha": {}}})
+    assert table.rules == (Rule("scan", "mpi", nodes="many"),)
+    assert "no counterpart" in table.notes[0]
+
+
+@pytest.mark.parametrize(("test", "last"), [("total_msg_size<600", 599), ("count<=10", 87)])
+def test_mpich_tests_the_whole_vector_of_a_reduce_scatter(test, last):
+    small, large = leaf("Reduce_scatter_intra_recursive_halving"), leaf("Reduce_scatter_intra_pairwise")
+    table = load_json({"collective=reduce_scatter": {test: small, "comm_size=any": large}})
+    assert choices(table, "reduce_scatter", 6, last, last + 1) == ["mpi", "ordered"]
 
 
 def test_mpich_sizes_mean_what_they_mean_there():
@@ -229,6 +258,14 @@ def test_export_passes_over_what_open_mpi_lacks_and_says_so():
     assert numbers == [1, 2, 2, *(1, 1, 0, 0, 0, 0), *(4, 2, 0, 0, 0, 0, 64, 4, 0, 0)]
     for lost in ("cuda", "node_aware", "nodes=one"):
         assert lost in "\n".join(notes)
+
+
+def test_exports_suit_open_mpi_6():
+    table = Table((Rule("allgather", "bruck"),), "t")
+    assert "  0 2 2 0 # bruck" in openmpi_classic.write(table)[0].splitlines()
+    rules = [{"msg_size_min": 0, "alg": 2, "faninout": 2}]
+    group = {"comm_size_min": 1, "comm_rank_distribution": "any", "rules": rules}
+    assert json.loads(openmpi_json.write(table)[0])["collectives"] == {"allgather": [group]}
 
 
 def test_a_table_for_one_node_exports_those_rules():
