@@ -43,6 +43,7 @@ class Measurement:
     shared: bool = False
     rewrite: bool = False
     cuda: bool = False
+    derived: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ _KIND_OF = {
     **dict.fromkeys(("collective", "program"), _NAME),
     **dict.fromkeys(("algorithm", "datatype"), _TEXT),
     **dict.fromkeys(("avg_us", "min_us", "max_us", "p50_us", "p90_us", "p99_us"), _TIME),
-    **dict.fromkeys(("valid", "forced", "in_place", "shared", "rewrite", "cuda"), _FLAG),
+    **dict.fromkeys(("valid", "forced", "in_place", "shared", "rewrite", "cuda", "derived"), _FLAG),
     **dict.fromkeys(("bytes", "iterations"), _COUNT),
     **dict.fromkeys(("ranks", "nodes"), _POSITIVE),
 }

@@ -9,20 +9,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from acollpy.bench import line_prefixes
 from acollpy.bench.columns import AUTOMATIC_MARK, FORCED_NOTE
 from acollpy.bench.results import Measurement, Results, printable
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.model.collectives import BY_NAME
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-# How Open MPI (--tag-output), Hydra (-prepend-rank) and srun (--label) mark a line with its rank.
-_RANK_TAG = re.compile(r"^\s*(\[[^\]]*\]<stdout>:|\[\d+\]|\d+:(?=\s|$))")
-_OSU_TITLE = re.compile(r"# ?(OSU|acoll) (?:MPI\S{0,20} )?(.{1,80}?) Test\b(?: v(\S+))?", re.IGNORECASE)
-_IMB_TITLE = re.compile(r"# ?Benchmarking (\S+)", re.IGNORECASE)
-_IMB_VERSION = re.compile(r"# ?(Intel ?\(R\) MPI Benchmarks? [^,]+)")
-_IMB_RANKS = re.compile(r"# ?#processes ?= ?([1-9]\d{0,8})$")
-_IMB_DATATYPE = re.compile(r"# ?MPI_Datatype( for reductions)? ?: ?(\w+)$")
+_OSU_TITLE = re.compile(
+    r"# ?(OSU|OMB|acoll) (?:MPI(-(?:CUDA MANAGED|CUDA|MANAGED|ROCM|OPENACC|SYCL))? )?(.{1,80}?) Test\b(?: v(\S+))?",
+    re.IGNORECASE,
+)
 _OSU_DATATYPE = re.compile(r"# ?Datatype: (\w+)", re.IGNORECASE)
-_COLUMN = re.compile(r"(?:avg|min|max) latency ?\(us\)|p\d+ tail lat ?\(us\)|\S+")
+_IMB_TITLE = re.compile(r"# ?Benchmarking (\S+)", re.IGNORECASE)
+_IMB_VERSION = re.compile(r"# ?(Intel ?\(R\) MPI Benchmarks? [^,\d]{0,20}(\d{0,9})[^,]{0,40})")
+_IMB_RANKS = re.compile(r"# ?#processes ?= ?([1-9]\d{0,8})(?:$|;)")
+_IMB_DATATYPE = re.compile(r"# ?MPI_Datatype( for reductions)? ?: ?(\w+)$")
+_IMB_MEMORY = re.compile(r"-mem_alloc_type (\w+)")
+_IMB_LAYOUT = re.compile(r"-contig_type (\w+)")
+_IMB_WRONG_RESULT = re.compile(r"Error (\w{1,40}), ?size = (\d{1,18}), ?sample")
+# The Group column of IMB's -multi 1 is the only one before the first "#".
+_COMMENT = re.compile(r"(?:\bGroup\s+)?#")
+_UNIT = re.compile(r"\(us\)|\[usec\]|MB/s")
+_COLUMN = re.compile(r"(?:avg|min|max) latency ?\(us\)|p[\d.]+ tail lat ?\(us\)|transmit size|\S+")
 
 
 def _time(word: str) -> float:
@@ -76,6 +83,7 @@ def parse(text: str, collective: str | None = None, ranks: int | None = None) ->
     reader = _Reader(collective, ranks)
     for number, line in enumerate(text.splitlines(keepends=True), 1):
         reader.read(number, line)
+    reader.end_table()
     if not reader.measurements:
         causes = "".join(f"; {warning}" for warning in reader.warnings[:3])
         raise ValueError(f"found no timings of {collective or 'a collective'} by OSU or IMB-MPI1{causes}")
@@ -87,6 +95,27 @@ def _collective_named(title: str) -> str:
     return name.replace("all-to-all", "alltoall").replace("broadcast", "bcast")
 
 
+@dataclass(frozen=True)
+class _ImbRun:
+    """What IMB says before its tables."""
+
+    year: int = 2019
+    datatype: str = ""
+    reduction_datatype: str = ""
+    gpu: bool = False
+    derived: bool = False
+
+    def describe(self, table: Measurement) -> Measurement:
+        row = BY_NAME[table.collective]
+        datatype = self.reduction_datatype if row.reduces else self.datatype * row.moves_data
+        return replace(table, program="imb", datatype=datatype, cuda=self.gpu, derived=self.derived and row.moves_data)
+
+    def blocks_in_size(self, table: Measurement) -> int | None:
+        """Since 2019 IMB prints one rank's block, also where OSU and acoll count the whole vector."""
+        row = BY_NAME[table.collective]
+        return 1 if self.year < 2019 or row.blocks_in_size(2) == 1 else table.ranks
+
+
 class _Reader:
     def __init__(self, collective: str | None, ranks: int | None) -> None:
         self.machine: dict[str, str] = {}
@@ -94,63 +123,86 @@ class _Reader:
         self.warnings: list[str] = []
         self._wanted = collective
         self._given_ranks = ranks
-        self._imb_datatypes = {False: "", True: ""}
+        self._imb = _ImbRun()
+        self._prefix = line_prefixes.like("")
         # What the rows of the current table have in common.
         self._common = Measurement(collective or "", "osu", 0, 0.0, ranks=ranks)
         self._columns: list[str] = []
+        self._rows: list[Measurement] = []
+        self._wrong_sizes: dict[int, int] = {}
         self._last_width = 0
 
     def read(self, number: int, raw: str) -> None:
-        untagged = _RANK_TAG.sub("", _COLOUR.sub("", raw)).rstrip()
-        line = " ".join(untagged.split())
+        prefixed = line_prefixes.without_markup(raw)
+        text = self._prefix.sub("", prefixed)
+        line = " ".join(text.split())
         # Noise may share a title's line, and missing the title would credit its rows to the collective before.
         if match := _OSU_TITLE.search(line):
-            self._title(match[1].lower(), _collective_named(match[2]))
-            self.machine["benchmark"] = printable(f"{match[1]} {match[3] or ''}")
+            self._title("acoll" if match[1].lower() == "acoll" else "osu", _collective_named(match[3]), bool(match[2]))
+            self.machine["benchmark"] = printable(f"{match[1]} {match[4] or ''}")
         elif match := _IMB_TITLE.search(line):
             self._title("imb", match[1].lower())
-        elif line.startswith("#"):
-            self._comment(number, line, len(untagged))
+        elif match := _IMB_WRONG_RESULT.search(line):
+            self._wrong_result(number, match[1].lower(), int(match[2]))
+        elif match := _COMMENT.search(prefixed):
+            comment = " ".join(prefixed[match.start() :].split())
+            if _UNIT.search(comment):
+                self._prefix = line_prefixes.like(prefixed[: match.start()])
+                self._header(number, comment, len(self._prefix.sub("", prefixed)))
+            elif not self._comment(comment) and line[:1].isdigit() and self._columns:
+                self._left_out(number, line)
         elif self._columns and line[:1].isdigit():
             # Columns have fixed widths, so a last line that is narrower than the one before has lost digits.
-            cut = raw == raw.rstrip() and len(untagged) < self._last_width
-            self._last_width = len(untagged)
+            cut = raw == raw.rstrip() and len(text) < self._last_width
+            self._last_width = len(text)
             if cut or not self._row(line):
-                self.warnings.append(f"line {number} is not a whole row, and is left out: {printable(line[:80])}")
+                self._left_out(number, line)
 
-    def _comment(self, number: int, line: str, width: int) -> None:
+    def _left_out(self, number: int, line: str) -> None:
+        self.warnings.append(f"line {number} is not a whole row, and is left out: {printable(line[:80])}")
+
+    def _comment(self, line: str) -> bool:
         if match := _IMB_VERSION.match(line):
             self.machine["benchmark"] = printable(match[1])
+            self._imb = _ImbRun(int(match[2] or _ImbRun.year), gpu="(GPU)" in line)
         elif match := _IMB_RANKS.match(line):
             self._common = replace(self._common, ranks=int(match[1]))
         elif match := _IMB_DATATYPE.match(line):
-            self._imb_datatypes[bool(match[1])] = printable(match[2])
+            name = printable(match[2])
+            self._imb = replace(self._imb, reduction_datatype=name) if match[1] else replace(self._imb, datatype=name)
         elif match := _OSU_DATATYPE.match(line):
             self._common = replace(self._common, datatype=printable(match[1]))
         elif line.endswith(FORCED_NOTE):
             self._common = replace(self._common, forced=True)
         else:
-            self._header(number, line, width)
+            # IMB repeats its command line, and says nowhere else what these flags do.
+            if memory := _IMB_MEMORY.search(line):
+                self._imb = replace(self._imb, gpu=memory[1] in ("device", "shared"))
+            if layout := _IMB_LAYOUT.search(line):
+                self._imb = replace(self._imb, derived=layout[1] != "base")
+            return bool(memory or layout)
+        return True
 
-    def _title(self, program: str, collective: str) -> None:
-        datatype = self._imb_datatypes[collective in REDUCTIONS] if program == "imb" and collective != "barrier" else ""
-        self._common = Measurement(collective, program, 0, 0.0, ranks=self._given_ranks, datatype=datatype)
-        self._columns = []
+    def _title(self, program: str, collective: str, gpu: bool = False) -> None:
+        self.end_table()
+        self._common = Measurement(collective, program, 0, 0.0, ranks=self._given_ranks, cuda=gpu)
 
     def _header(self, number: int, line: str, width: int) -> None:
+        self.end_table()
+        self._last_width = width
         columns = [name.replace(" ", "") for name in _COLUMN.findall(line.lower().replace("#", " "))]
-        if "avglatency(us)" not in columns and "t_avg[usec]" not in columns:
-            return
-        if "t_avg[usec]" in columns:
-            self._common = replace(self._common, program="imb")
         name = self._common.collective
-        self._columns, self._last_width = [], width
         if not name:
             self.warnings.append(f"line {number} starts a table that has no title: name its collective")
-        elif name not in COLLECTIVES:
-            self.warnings.append(f"line {number} starts a table of {printable(name[:40])}, which acoll doesn't have")
+        elif name not in BY_NAME:
+            self.warnings.append(f"line {number} starts a table of {printable(name[:40])}, which is left out")
+        elif "avglatency(us)" not in columns and "t_avg[usec]" not in columns:
+            self.warnings.append(f"line {number} starts a table that has no average latency, and is left out")
         elif self._wanted in (None, name):
             self._columns = columns
+            imb = "t_avg[usec]" in columns
+            derived = "transmitsize" in columns
+            self._common = self._imb.describe(self._common) if imb else replace(self._common, derived=derived)
 
     def _row(self, line: str) -> bool:
         # IMB remarks on a row whose repetitions it had to reduce.
@@ -166,10 +218,26 @@ class _Reader:
         row = replace(self._common, **values)
         if row.algorithm.startswith(AUTOMATIC_MARK):
             row = replace(row, algorithm=row.algorithm.removeprefix(AUTOMATIC_MARK), forced=False)
-        if row.program == "imb" and row.collective == "reduce_scatter_block":
-            # IMB counts one rank's block, where OSU and acoll count the whole vector.
-            if row.ranks is None or row.bytes * row.ranks >= 1 << 63:
-                return False
-            row = replace(row, bytes=row.bytes * row.ranks)
-        self.measurements.append(row)
+        blocks = self._imb.blocks_in_size(row) if row.program == "imb" else 1
+        if blocks is None or row.bytes * blocks >= 1 << 63:
+            return False
+        self._rows.append(replace(row, bytes=row.bytes * blocks))
         return True
+
+    def _wrong_result(self, number: int, collective: str, size: int) -> None:
+        """IMB built with checks names the size of the output, and may print 0 defects in that size's row."""
+        table = self._common
+        if self._columns and collective == table.collective:
+            blocks = (table.ranks or 1) if BY_NAME[collective].output.per_rank else 1
+            self._wrong_sizes.setdefault(size // blocks * (self._imb.blocks_in_size(table) or 1), number)
+
+    def end_table(self) -> None:
+        """Any rank may report a wrong result, so the report may come before its row or after it."""
+        self.measurements += [
+            replace(row, valid=False) if row.bytes in self._wrong_sizes else row for row in self._rows
+        ]
+        sizes = {row.bytes for row in self._rows}
+        for size, number in self._wrong_sizes.items():
+            if size not in sizes:
+                self.warnings.append(f"line {number} reports a wrong result at a size that has no row")
+        self._columns, self._rows, self._wrong_sizes = [], [], {}

@@ -1,6 +1,8 @@
 """Find and launch the user's OSU micro-benchmarks or Intel's IMB-MPI1."""
 
+import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,10 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, TextIO
+
+from acollpy.bench.results import printable
+from acollpy.model.collectives import BY_NAME, Shape
 
 SUITES = ("osu", "imb")
 
@@ -26,6 +32,9 @@ _FOLDERS = (
     "c/mpi/collective/blocking",
 )
 _GRACE_SECONDS = 10
+_COMPLAINT = re.compile(r"error|invalid|unrecogni|unknown|not enough|requires|unable|cannot|fail|usage", re.IGNORECASE)
+# What ranks say that a launcher of another MPI has started: each is alone, or can't reach the launcher.
+_STRANGERS = re.compile(r"at least two processes|\bP?MPI_Init|\bPMI", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,8 +43,39 @@ class Program:
     path: Path
 
 
+@dataclass(frozen=True)
+class Run:
+    """What a launcher printed, and what went wrong with it if anything did."""
+
+    output: str
+    errors: str
+    problem: str | None
+
+    def cause(self) -> str:
+        """The paragraph of its messages that most likely says why it failed."""
+        lines = f"{self.errors}\n\n{self.output}".splitlines()
+        text = "\n".join(line if re.match(r"\s*(?![#\s]).*?[^\W\d]", line) else "" for line in lines)
+        paragraphs = [printable(paragraph) for paragraph in text.split("\n\n") if paragraph.strip()]
+        return next(filter(_COMPLAINT.search, paragraphs), paragraphs[0] if paragraphs else "")[:300]
+
+    def suggests_another_mpi(self) -> bool:
+        return bool(_STRANGERS.search(self.errors + self.output))
+
+
+def _times(suite: str, collective: str) -> bool:
+    """Whether a suite has this collective. Given a name that it lacks, IMB would run all its benchmarks."""
+    row = BY_NAME[collective]
+    return not row.prefix and (suite == "osu" or row.input is not Shape.TYPES)
+
+
 def find(collective: str, suites: tuple[str, ...], place: Path | None) -> Program:
     """Look only in `place` if it is given, and otherwise on PATH and in the usual prefixes."""
+    if not any(_times(suite, collective) for suite in suites):
+        raise ValueError(
+            f"there is no benchmark of {collective} in {' or '.join(suites).upper()}. "
+            f"`acoll bench {collective} --compare` times the MPI library through mpi4py."
+        )
+    suites = tuple(suite for suite in suites if _times(suite, collective))
     names = {suite: f"osu_{collective}" if suite == "osu" else "IMB-MPI1" for suite in suites}
     if place is not None and place.is_file():
         place = place.parent
@@ -77,34 +117,50 @@ def arguments(
     suite: str, collective: str, ranks: int, sizes: tuple[int, int] | None, iterations: int | None
 ) -> list[str]:
     """The same request in the suite's own flags."""
-    sizes = None if collective == "barrier" else sizes
+    row = BY_NAME[collective]
+    sizes = sizes if row.moves_data else None
     if suite == "osu":
         flags = ["-f"]
         if sizes:
             flags += ["-m", f"{sizes[0]}:{sizes[1]}"]
         return flags + (["-i", str(iterations)] if iterations else [])
     # Without -npmin, IMB also runs on every smaller power of two.
-    flags = [collective.capitalize(), "-npmin", str(ranks)]
+    flags = [row.method, "-npmin", str(ranks)]
     if sizes:
-        share = ranks if collective == "reduce_scatter_block" else 1
+        share = row.blocks_in_size(ranks)
         flags += ["-msglog", ":".join(str(max(1, size // share).bit_length() - 1) for size in sizes)]
     return flags + (["-iter", str(iterations)] if iterations else [])
 
 
-def launch(command: list[str], seconds: float, variables: dict[str, str] | None = None) -> tuple[str, str | None]:
-    """Show the output as it comes. Return it, and what went wrong if anything did."""
-    lines: list[str] = []
+def conditions(flags: list[str]) -> dict[str, bool]:
+    """The fields of a measurement that OSU's flags set and that its output doesn't show."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("-l", "--in-place", action="store_true")
+    parser.add_argument("-d", "--accelerator")
+    # These take no value, so they may share a dash with the others.
+    parser.add_argument("-f", "-I", action="store_true")
+    try:
+        given = parser.parse_known_args(flags)[0]
+    except argparse.ArgumentError as error:
+        raise ValueError(f"--flags: {error}") from None
+    found = {"in_place": given.in_place, "cuda": given.accelerator not in (None, "host")}
+    return {field: True for field, holds in found.items() if holds}
+
+
+def launch(command: list[str], seconds: float, variables: dict[str, str] | None = None) -> Run:
+    """Show what the command prints as it comes, and keep it."""
+    pipe = subprocess.PIPE
     process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=variables, text=True, errors="replace"
+        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=variables, text=True, errors="replace"
     )
-
-    def relay() -> None:
-        for line in process.stdout or ():
-            lines.append(line)
-            print(line, end="", flush=True)
-
-    reader = threading.Thread(target=relay, daemon=True)
-    reader.start()
+    output: list[str] = []
+    errors: list[str] = []
+    relays = [
+        threading.Thread(target=_relay, args=ends, daemon=True)
+        for ends in ((process.stdout, sys.stdout, output), (process.stderr, sys.stderr, errors))
+    ]
+    for relay in relays:
+        relay.start()
     try:
         status = process.wait(seconds)
         problem = f"{command[0]} ended with status {status}" if status else None
@@ -112,8 +168,15 @@ def launch(command: list[str], seconds: float, variables: dict[str, str] | None 
         problem = f"{command[0]} was stopped after {seconds:g} s; --timeout sets that limit"
     finally:
         _stop(process)
-    reader.join(_GRACE_SECONDS)
-    return "".join(lines), problem
+    for relay in relays:
+        relay.join(_GRACE_SECONDS)
+    return Run("".join(output), "".join(errors), problem)
+
+
+def _relay(source: IO[str], shown: TextIO, kept: list[str]) -> None:
+    for line in source:
+        kept.append(line)
+        print(line, end="", file=shown, flush=True)
 
 
 def _stop(launcher: "subprocess.Popen[str]") -> None:

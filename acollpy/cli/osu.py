@@ -3,7 +3,9 @@
 import argparse
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from acollpy.base.text import read_text
 from acollpy.bench import flags, results, saved_output, suites
@@ -19,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--suite", choices=suites.SUITES, help="default: OSU if it is found, else IMB")
     add("--path", type=Path, metavar="DIR", help="where the suite is installed or built")
     add("--launcher", type=shlex.split, metavar="COMMAND", help='such as "srun --mpi=pmix"; -n RANKS is appended')
-    add("--flags", type=shlex.split, default=[], help='more flags for the benchmark, as in --flags="-c -z"')
+    add("--flags", type=shlex.split, default=[], help='more flags, as in --flags="-c -z"; with --parse, the run\'s')
     add("--timeout", type=flags.seconds, default=3600, metavar="SECONDS", help="stop it then (default: 3600)")
     add("--parse", type=Path, metavar="OUTPUT", help="read this saved output and run nothing")
     flags.add_result_files(parser)
@@ -30,12 +32,21 @@ def run(options: argparse.Namespace) -> int:
     parsed, problem = (_read(options), None) if options.parse else _measure(options)
     for warning in parsed.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    results.save(parsed.results, options.json, options.csv)
+    found = _with_flags(parsed.results, options.flags)
+    results.save(found, options.json, options.csv)
     if options.parse and not (options.json or options.csv):
-        print(results.dumps(parsed.results), end="")
+        print(results.dumps(found), end="")
     if problem:
         raise OSError(f"{problem}. The results hold only the sizes that it finished.")
     return 0
+
+
+def _with_flags(found: results.Results, given: list[str]) -> results.Results:
+    if all(row.program == "imb" for row in found.measurements):
+        return found
+    conditions: dict[str, Any] = suites.conditions(given)
+    rows = [row if row.program == "imb" else replace(row, **conditions) for row in found.measurements]
+    return results.Results(found.machine, rows)
 
 
 def _read(options: argparse.Namespace) -> saved_output.Parsed:
@@ -58,12 +69,15 @@ def _measure(options: argparse.Namespace) -> tuple[saved_output.Parsed, str | No
         *options.flags,
     ]
     print(f"# {shlex.join(command)}", flush=True)
-    output, problem = suites.launch(command, options.timeout, suites.environment(program))
+    done = suites.launch(command, options.timeout, suites.environment(program))
     try:
-        parsed = saved_output.parse(output, options.collective, ranks)
+        parsed = saved_output.parse(done.output, options.collective, ranks)
     except ValueError as error:
-        raise ValueError(f"{problem or error}. Does the launcher belong to the MPI of {program.path}?") from None
+        message = ": ".join(filter(None, [done.problem or str(error), done.cause()]))
+        if ranks > 1 and done.suggests_another_mpi():
+            message = f"{message.rstrip('.')}. Does the launcher belong to the MPI of {program.path}?"
+        raise ValueError(message) from None
     if any(row.ranks != ranks for row in parsed.results.measurements):
         raise ValueError(f"{program.path} didn't run on {ranks} ranks. Name the launcher of its MPI with --launcher.")
     parsed.results.machine.update(describe_host(), command=shlex.join(command))
-    return parsed, problem
+    return parsed, done.problem

@@ -22,7 +22,7 @@ def imb(monkeypatch):
 
 @pytest.mark.parametrize(
     ("collective", "sizes"),
-    [("alltoall", [16, 32, 64]), ("reduce_scatter_block", [16, 32, 64]), ("barrier", [])],
+    [*((name, [16, 32, 64]) for name in ("alltoall", "gatherv", "reduce_scatter")), ("barrier", [])],
 )
 def test_imb_is_launched_and_read(imb, tmp_path, collective, sizes):
     parser = argparse.ArgumentParser()

@@ -43,6 +43,25 @@ def test_osu_serves_as_the_baseline_only_for_the_same_work():
     assert [line.speedups() for line in two.curves + four.curves] == [{8: 4.0}, {}, {}, {}]
 
 
+@pytest.mark.parametrize("condition", ["cuda", "in_place", "derived"])
+def test_a_baseline_has_the_same_kind_of_buffers(condition):
+    usual, other = curve("osu", {8: 4.0}), curve("osu", {8: 40.0}, **{condition: True})
+    ours = curve("acoll", {8: 1.0}) + curve("acoll", {8: 2.0}, **{condition: True})
+    (panel,) = panels(a=ours, b=other + usual)
+    assert [line.speedups() for line in panel.curves[:2]] == [{8: 4.0}, {8: 20.0}]
+
+
+def test_each_run_in_a_file_has_its_curve():
+    (panel,) = panels(
+        a=curve("osu", {4: 1.0, 8: 2.0}) + curve("osu", {2: 3.0, 4: 4.0}) + curve("imb", {8: 5.0, 4: 6.0})
+    )
+    assert {line.label: line.latencies() for line in panel.curves} == {
+        "OSU (run 1)": {4: 1.0, 8: 2.0},
+        "OSU (run 2)": {2: 3.0, 4: 4.0},
+        "IMB": {4: 6.0, 8: 5.0},
+    }
+
+
 def test_the_winner_is_the_fastest_that_was_right():
     rows = curve("acoll", {8: 1.0, 64: 9.0}, "shm") + curve("acoll", {8: 2.0, 64: 3.0}, "direct")
     rows += curve("acoll", {8: 0.1}, "bruck", valid=False) + curve("mpi4py", {8: 0.5})

@@ -22,6 +22,7 @@ IMB = """# Intel(R) MPI Benchmarks 2021.7, MPI-1 part
 # #processes = 4
  #bytes #repetitions t_min[usec] t_max[usec] t_avg[usec] defects
  16 500 1.00 3.00 2.00 0.00
+3: Error Reduce_scatter_block,size = 16,sample #0
 """
 # Coverage doesn't see into regular expressions or the JSON parser, so each input edits a valid text.
 STARTS = ["", OSU, IMB, results.dumps(saved_output.parse(OSU + IMB).results)]

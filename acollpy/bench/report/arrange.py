@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from acollpy.bench.results import Measurement, Results
@@ -31,10 +32,20 @@ class Conditions(NamedTuple):
     rewrite: bool
     shared: bool
     cuda: bool
+    derived: bool
+    # Counts from 1 where a file has the same measurement more than once.
+    run: int = 0
 
     def words(self) -> tuple[str, ...]:
         modes = ("in place" * self.in_place, "rewritten buffers" * self.rewrite, "shared arrays" * self.shared)
-        return (self.datatype, *modes, "GPU buffers" * self.cuda, self.file)
+        buffers = ("GPU buffers" * self.cuda, "derived datatype" * self.derived)
+        return (self.datatype, *modes, *buffers, f"run {self.run}" if self.run else "", self.file)
+
+    def same_work(self, other: "Conditions") -> bool:
+        """Whether a time of `other` may be the baseline. Shared arrays are acoll's advantage, so they may differ."""
+        datatypes = {self.datatype, other.datatype}
+        alike = self._replace(file=other.file, datatype=other.datatype, shared=other.shared, run=other.run) == other
+        return alike and (len(datatypes) == 1 or datatypes <= {"", "MPI_BYTE", "MPI_CHAR"})
 
 
 @dataclass(eq=False)
@@ -77,23 +88,35 @@ class Winners:
 
 
 def panels(files: Mapping[str, Results]) -> list[Panel]:
-    found: dict[tuple[str, Job], dict[tuple[str, str, Conditions], Curve]] = defaultdict(dict)
+    series: dict[tuple[str, Job, str, str, Conditions], list[Measurement]] = defaultdict(list)
     for file, results in files.items():
         for row in results.measurements:
-            key = (
-                row.program,
-                row.algorithm if row.forced else "",
-                Conditions(file, row.datatype, row.in_place, row.rewrite, row.shared, row.cuda),
-            )
-            curves = found[row.collective, Job(row.ranks or 0, row.nodes or 1)]
-            curves.setdefault(key, Curve(*key)).points[row.bytes] = row
-    arranged = [Panel(collective, job, list(curves.values())) for (collective, job), curves in found.items()]
+            job, forced = Job(row.ranks or 0, row.nodes or 1), row.algorithm if row.forced else ""
+            conditions = Conditions(file, row.datatype, row.in_place, row.rewrite, row.shared, row.cuda, row.derived)
+            series[row.collective, job, row.program, forced, conditions].append(row)
+    found: dict[tuple[str, Job], list[Curve]] = defaultdict(list)
+    for (collective, job, program, forced, conditions), rows in series.items():
+        runs = _runs(rows)
+        for number, points in enumerate(runs, len(runs) > 1):
+            found[collective, job].append(Curve(program, forced, conditions._replace(run=number), points))
+    arranged = [Panel(collective, job, curves) for (collective, job), curves in found.items()]
     for panel in arranged:
         _label(panel.curves)
         for curve in panel.curves:
             curve.baseline = _baseline(curve, panel.curves)
     order = {name: place for place, name in enumerate(COLLECTIVES)}
     return sorted(arranged, key=lambda panel: (order.get(panel.collective, len(order)), panel.collective, panel.job))
+
+
+def _runs(rows: list[Measurement]) -> list[dict[int, Measurement]]:
+    """The rows by size. If a size repeats there are several runs, and each ends where the sizes stop rising."""
+    repeats = len({row.bytes for row in rows}) < len(rows)
+    runs = [{rows[0].bytes: rows[0]}]
+    for before, row in pairwise(rows):
+        if repeats and row.bytes <= before.bytes:
+            runs.append({})
+        runs[-1][row.bytes] = row
+    return runs
 
 
 def _differences(mine: Conditions, group: list[Conditions]) -> list[str]:
@@ -107,8 +130,8 @@ def _differences(mine: Conditions, group: list[Conditions]) -> list[str]:
 def _label(curves: list[Curve]) -> None:
     for curve in curves:
         words = _differences(curve.conditions, [other.conditions for other in curves if other.name == curve.name])
-        if curve.conditions.shared and "shared arrays" not in words:
-            words.append("shared arrays")
+        always = ("shared arrays" * curve.conditions.shared, "GPU buffers" * curve.conditions.cuda)
+        words += [word for word in always if word and word not in words]
         curve.label = f"{curve.name} ({', '.join(words)})" if words else curve.name
 
 
@@ -122,16 +145,13 @@ def _baseline(curve: Curve, curves: list[Curve]) -> Curve | None:
         for other in curves
         if other is not curve
         and (other.program != "acoll" or other.forced == "mpi")
-        and (other.conditions.in_place, other.conditions.rewrite) == (mine.in_place, mine.rewrite)
-        and _same_work(other.conditions.datatype, mine.datatype)
+        and mine.same_work(other.conditions)
     ]
-    return min(
-        libraries, key=lambda other: (other.conditions.file != mine.file, other.program != "mpi4py"), default=None
-    )
 
+    def distance(other: Curve) -> tuple[bool, ...]:
+        return other.conditions.file != mine.file, other.program != "mpi4py", other.conditions.run != mine.run
 
-def _same_work(one: str, other: str) -> bool:
-    return one == other or {one, other} <= {"", "MPI_BYTE", "MPI_CHAR"}
+    return min(libraries, key=distance, default=None)
 
 
 def winners(of_one_collective: list[Panel]) -> Winners | None:

@@ -134,10 +134,14 @@ def _draw_panel(figure: SubFigure, panel: Panel, palette: Palette) -> None:
         speedup = figure.add_subplot(1, columns, 2)
         _draw_curves(speedup, panel, palette, Curve.speedups)
         speedup.axhline(1, color="#444444", linewidth=1)
-        baselines = sorted({curve.baseline.name for curve in compared if curve.baseline})
+        baselines = sorted({_with_run(curve.baseline) for curve in compared if curve.baseline})
         speedup.set_ylabel(f"speed-up over {_short(' or '.join(baselines))}")
         _log_scale(speedup, "\N{MULTIPLICATION SIGN}")
     _log_scale(latency, "")
+
+
+def _with_run(curve: Curve) -> str:
+    return f"{curve.name} (run {curve.conditions.run})" if curve.conditions.run else curve.name
 
 
 def _draw_curves(axes: Axes, panel: Panel, palette: Palette, values: Callable[[Curve], dict[int, float]]) -> None:
