@@ -14,16 +14,16 @@ Shape = SupportsIndex | Sequence[SupportsIndex]
 
 
 @cache
-def _handler(large_only: bool) -> object:
-    return engine.calls.memory_handler(large_only)
+def _handler(automatic: bool) -> object:
+    return engine.calls.memory_handler(automatic)
 
 
 @contextlib.contextmanager
-def _allocating(large_only: bool) -> Iterator[None]:
+def _allocating(automatic: bool) -> Iterator[None]:
     if not engine.AVAILABLE:
         yield
         return
-    previous = engine.calls.set_memory_handler(_handler(large_only))
+    previous = engine.calls.set_memory_handler(_handler(automatic))
     try:
         yield
     finally:
@@ -32,16 +32,16 @@ def _allocating(large_only: bool) -> Iterator[None]:
 
 def empty(shape: Shape, dtype: DTypeLike = float, order: Literal["C", "F"] = "C") -> NDArray[Any]:
     """Like numpy.empty, in memory that ranks on the node can map. A forked child shares it."""
-    with _allocating(large_only=False):
+    with _allocating(automatic=False):
         return np.empty(shape, dtype, order)
 
 
 def zeros(shape: Shape, dtype: DTypeLike = float, order: Literal["C", "F"] = "C") -> NDArray[Any]:
     """Like numpy.zeros, in memory that ranks on the node can map. A forked child shares it."""
-    with _allocating(large_only=False):
+    with _allocating(automatic=False):
         return np.zeros(shape, dtype, order)
 
 
 def shared_arrays() -> contextlib.AbstractContextManager[None]:
-    """Inside the block, every large array that NumPy allocates in this thread is like one from `empty`."""
-    return _allocating(large_only=True)
+    """Inside the block, large arrays that NumPy allocates in this thread are in memory that ranks can map."""
+    return _allocating(automatic=True)

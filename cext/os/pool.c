@@ -2,178 +2,178 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/layout.h"
+#include "os/arena.h"
 
-/* An allocation is whole pages, and starts with its own length. */
-enum { PREFIX = 128 };
+enum { OFD_GETLK = 36, OFD_SETLK = 37 }; /* which older glibcs don't name */
 
-/* The latest freed allocations keep their pages, since a program's temporaries come back in the same sizes. */
-enum { RECENT_COUNT = 32, RECENT_BYTES = 128 << 20 };
+/* Huge pages have to be taken at once, where NumPy's come at their first touch. So these bound the memory of automatic
+ * arrays that the program may never use: of zeros, which can't be told from used ones, and of the others. */
+enum { MOST_ZEROS = 32 << 20, MOST_UNTOUCHED = 256 << 20 };
 
-struct extent {
-    size_t offset, bytes;
+/* It starts a page, and the array follows. */
+struct header {
+    _Alignas(128) struct extent extent;
+    size_t zeros;            /* its part of `eager_zeros` */
+    uint64_t born, freed;    /* how many forks there had been */
+    struct header *previous; /* in `held` */
+    enum sharing sharing;
 };
 
-struct pool pool;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool tried, forked;
-static struct extent *holes; /* ascending; they read as zeros and take no memory */
-static size_t hole_count, hole_room;
-static struct extent recent[RECENT_COUNT]; /* oldest first */
-static size_t recent_count, recent_bytes;
+static atomic_bool used;
+static bool is_child;
+static size_t eager_zeros, explicit_arrays;
 
-static void on_fork(void) { forked = true; }
+/* An explicit array that is freed has to stay while a child has it. So the child of fork k inherits a lock on byte k
+ * of the file. A mapping holds that lock, and so lasts just as long as the child's and its children's view of the
+ * arrays, whatever descriptors they close. */
+static uint64_t forks, unwatched_forks; /* the second is 1 + the last one for which that failed */
+static void *childs_lock;
+static struct header *held;
 
-static void drop(struct extent *list, size_t *count, size_t index) {
-    memmove(list + index, list + index + 1, (--*count - index) * sizeof *list);
-}
-
-static void add_hole(struct extent hole) {
-    size_t at = 0;
-    while (at < hole_count && holes[at].offset < hole.offset)
-        at++;
-    if (at < hole_count && hole.offset + hole.bytes == holes[at].offset) {
-        hole.bytes += holes[at].bytes;
-        drop(holes, &hole_count, at);
-    }
-    if (at && holes[at - 1].offset + holes[at - 1].bytes == hole.offset) {
-        holes[at - 1].bytes += hole.bytes;
-        return;
-    }
-    if (hole_count == hole_room) {
-        struct extent *grown = realloc(holes, (2 * hole_room + 16) * sizeof *holes);
-        if (!grown)
-            return; /* only addresses are lost */
-        holes = grown;
-        hole_room = 2 * hole_room + 16;
-    }
-    memmove(holes + at + 1, holes + at, (hole_count++ - at) * sizeof *holes);
-    holes[at] = hole;
-}
-
-static void give_back(struct extent extent) {
-    if (fallocate(pool.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)extent.offset, (off_t)extent.bytes) == 0)
-        add_hole(extent);
-}
-
-static void give_back_oldest(void) {
-    give_back(recent[0]);
-    recent_bytes -= recent[0].bytes;
-    drop(recent, &recent_count, 0);
-}
-
-static size_t limit_of(int resource, size_t share) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur / share;
-}
-
-int anonymous_file(const char *name) {
-    enum { CLOSE_ON_EXEC = 1 };
-    return (int)syscall(SYS_memfd_create, name, CLOSE_ON_EXEC);
-}
-
-static void open_pool(void) {
-    size_t page = (size_t)getpagesize(), half_of_memory = (size_t)sysconf(_SC_PHYS_PAGES) * page / 2;
-    size_t capacity = least(half_of_memory, least(limit_of(RLIMIT_AS, 8), limit_of(RLIMIT_FSIZE, 1))) / page * page;
-    struct stat file;
-    void *base = MAP_FAILED;
-    int fd = anonymous_file("acoll-arrays");
+static void *lock_for_child(void) {
+    struct flock byte = {.l_type = F_RDLCK, .l_start = (off_t)forks, .l_len = 1};
+    int fd = file_reopen(&arena_file, getpid());
     if (fd < 0)
-        return;
-    if (fchmod(fd, 0600) == 0 && ftruncate(fd, (off_t)capacity) == 0 && fstat(fd, &file) == 0)
-        base = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-    if (base == MAP_FAILED) {
-        close(fd);
-        return;
-    }
-    madvise(base, capacity, MADV_DONTDUMP); /* a core dump would fill every hole */
-    madvise(base, capacity, MADV_HUGEPAGE);
-    pthread_atfork(NULL, NULL, on_fork);
-    pool = (struct pool){base, capacity, fd, file.st_ino};
-    add_hole((struct extent){0, capacity});
+        return NULL;
+    void *holder = fcntl(fd, OFD_SETLK, &byte) ? MAP_FAILED : mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+    close(fd);
+    return holder == MAP_FAILED ? NULL : holder;
 }
 
-static struct extent take_recent(size_t bytes) {
-    for (size_t k = recent_count; k-- > 0;) {
-        struct extent found = recent[k];
-        if (found.bytes >= bytes && found.bytes - bytes <= bytes / 4) {
-            drop(recent, &recent_count, k);
-            recent_bytes -= found.bytes;
-            return found;
+static bool a_child_has(const struct header *header) {
+    struct flock bytes = {
+        .l_type = F_WRLCK, .l_start = (off_t)header->born, .l_len = (off_t)(header->freed - header->born)};
+    return header->sharing == EXPLICIT && bytes.l_len &&
+           (header->born < unwatched_forks || !file_is(&arena_file, arena_file.fd) ||
+            fcntl(arena_file.fd, OFD_GETLK, &bytes) || bytes.l_type != F_UNLCK);
+}
+
+static void before_fork(void) {
+    pthread_mutex_lock(&lock);
+    if (is_child)
+        return;
+    arena_copy_for_child();
+    if (explicit_arrays && !(childs_lock = lock_for_child()))
+        unwatched_forks = forks + 1;
+    forks++;
+}
+
+static void in_parent(void) {
+    if (childs_lock)
+        munmap(childs_lock, 1);
+    childs_lock = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void) {
+    if (!is_child)
+        arena_adopt_copies();
+    is_child = true;
+    childs_lock = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static void start_using(void) { used = pthread_atfork(before_fork, in_parent, in_child) == 0; }
+
+static void release(const struct header *header) {
+    struct extent extent = header->extent;
+    eager_zeros -= header->zeros;
+    arena_release(&extent);
+}
+
+static void release_what_children_left(void) {
+    const struct header *kept = NULL;
+    for (struct header **link = &held, *header; (header = *link);) {
+        if ((kept && kept->born == header->born && kept->freed == header->freed) || a_child_has(header)) {
+            kept = header;
+            link = &header->previous;
+        } else {
+            *link = header->previous;
+            release(header);
         }
     }
-    return (struct extent){0, 0};
 }
 
-static struct extent take_hole(size_t bytes) {
-    for (size_t k = 0; k < hole_count; k++) {
-        struct extent found = {holes[k].offset, bytes};
-        if (holes[k].bytes < bytes)
-            continue;
-        /* Reserving the pages makes exhaustion a failure here, and not a SIGBUS later. */
-        if (fallocate(pool.fd, 0, (off_t)found.offset, (off_t)bytes))
-            break;
-        holes[k].offset += bytes;
-        if ((holes[k].bytes -= bytes) == 0)
-            drop(holes, &hole_count, k);
-        return found;
-    }
-    return (struct extent){0, 0};
-}
-
-void *pool_allocate(size_t bytes, bool zeroed) {
-    if (forked || bytes > SIZE_MAX / 2)
+static struct header *allocate(size_t bytes, bool zeroed, enum sharing sharing) {
+    enum contents contents = !zeroed ? ANY_CONTENTS : eager_zeros + bytes <= MOST_ZEROS ? ZEROS : LAZY_ZEROS;
+    struct extent extent;
+    /* Lazy pages would be small ones, and slow to fill. */
+    if ((sharing == AUTOMATIC && (contents == LAZY_ZEROS || bytes >= MOST_UNTOUCHED)) ||
+        !arena_take(bytes, sharing == EXPLICIT, &extent))
         return NULL;
-    size_t whole = round_up(bytes + PREFIX + 1, (size_t)getpagesize());
+    size_t absent = sharing == AUTOMATIC && !zeroed ? arena_absent_bytes(&extent) : 0;
+    if ((absent && !arena_untouched_below(absent, MOST_UNTOUCHED)) || !arena_populate(&extent, contents)) {
+        arena_release(&extent);
+        return NULL;
+    }
+    struct header *header = (struct header *)extent.start;
+    *header = (struct header){extent, contents == ZEROS ? bytes : 0, .born = forks, .sharing = sharing};
+    eager_zeros += header->zeros;
+    explicit_arrays += sharing == EXPLICIT;
+    return header;
+}
+
+void *pool_allocate(size_t bytes, bool zeroed, enum sharing sharing) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_using);
+    if (!used || is_child || bytes > SIZE_MAX / 2)
+        return NULL;
     pthread_mutex_lock(&lock);
-    if (!tried)
-        open_pool();
-    tried = true;
-    struct extent found = take_recent(whole);
-    bool used = found.bytes;
-    if (!used)
-        found = take_hole(whole);
-    while (!found.bytes && recent_count && whole <= pool.capacity) { /* what was kept may be in the way */
-        give_back_oldest();
-        found = take_hole(whole);
-    }
+    arena_drop_copies();
+    if (sharing == EXPLICIT)
+        release_what_children_left();
+    struct header *header = allocate(round_up(sizeof *header + bytes + 1, (size_t)getpagesize()), zeroed, sharing);
     pthread_mutex_unlock(&lock);
-    if (!found.bytes)
-        return NULL;
-    char *start = pool.base + found.offset;
-    memcpy(start, &found.bytes, sizeof found.bytes);
-    if (zeroed && used)
-        memset(start + PREFIX, 0, bytes);
-    return start + PREFIX;
+    return header ? header + 1 : NULL;
 }
 
-size_t pool_usable_bytes(const void *address) { return *(const size_t *)((const char *)address - PREFIX) - PREFIX; }
+size_t pool_usable_bytes(const void *address) {
+    const struct header *header = (const struct header *)address - 1;
+    size_t offset;
+    if ((uintptr_t)address % 4096 != sizeof *header) /* spares most ordinary arrays the lock */
+        return 0;
+    pthread_mutex_lock(&lock);
+    bool ours = arena_find(address, 0, &offset);
+    pthread_mutex_unlock(&lock);
+    return ours ? header->extent.bytes - sizeof *header : 0;
+}
 
 void pool_free(void *address) {
-    if (forked) /* the pages are the parent's too */
+    struct header *header = (struct header *)address - 1;
+    if (is_child) { /* of an explicit array, this drops the child's view and leaves the contents */
+        madvise(header, header->extent.bytes, MADV_DONTNEED);
         return;
-    struct extent freed = {(size_t)((char *)address - PREFIX - pool.base), pool_usable_bytes(address) + PREFIX};
+    }
     pthread_mutex_lock(&lock);
-    if (freed.bytes > RECENT_BYTES) {
-        give_back(freed);
+    arena_drop_copies();
+    explicit_arrays -= header->sharing == EXPLICIT;
+    header->freed = forks;
+    if (a_child_has(header)) {
+        header->previous = held;
+        held = header;
     } else {
-        while (recent_count == RECENT_COUNT || recent_bytes + freed.bytes > RECENT_BYTES)
-            give_back_oldest();
-        recent[recent_count++] = freed;
-        recent_bytes += freed.bytes;
+        release(header);
     }
     pthread_mutex_unlock(&lock);
+}
+
+bool pool_locate(const void *start, size_t bytes, struct file_identity *file, size_t *offset) {
+    if (!used || is_child)
+        return false;
+    pthread_mutex_lock(&lock);
+    arena_drop_copies();
+    bool found = arena_find(start, bytes, offset);
+    *file = arena_file;
+    pthread_mutex_unlock(&lock);
+    return found;
 }
 
 bool pool_holds(const void *address, size_t bytes) {
-    size_t offset = (uintptr_t)address - (uintptr_t)pool.base;
-    return offset < pool.capacity && bytes <= pool.capacity - offset;
+    return pool_locate(address, bytes, &(struct file_identity){0}, &(size_t){0});
 }

@@ -6,34 +6,48 @@
 
 static PyDataMemAllocator usual;
 
-static void *allocate(void *threshold, size_t bytes) {
-    void *start = bytes >= (size_t)threshold ? pool_allocate(bytes, false) : NULL;
+/* Shorter messages go through the segment anyway. */
+enum { AUTOMATIC_FROM = 32 << 10 };
+
+static enum sharing sharing_of(void *context) { return (enum sharing)(uintptr_t)context; }
+
+static void *from_pool(void *context, size_t bytes, bool zeroed) {
+    enum sharing sharing = sharing_of(context);
+    return sharing == EXPLICIT || bytes >= AUTOMATIC_FROM ? pool_allocate(bytes, zeroed, sharing) : NULL;
+}
+
+static void *allocate(void *context, size_t bytes) {
+    void *start = from_pool(context, bytes, false);
     return start ? start : usual.malloc(usual.ctx, bytes);
 }
 
-static void *allocate_zeros(void *threshold, size_t count, size_t size) {
+static void *allocate_zeros(void *context, size_t count, size_t size) {
     size_t bytes;
-    void *start =
-        !__builtin_mul_overflow(count, size, &bytes) && bytes >= (size_t)threshold ? pool_allocate(bytes, true) : NULL;
+    void *start = __builtin_mul_overflow(count, size, &bytes) ? NULL : from_pool(context, bytes, true);
     return start ? start : usual.calloc(usual.ctx, count, size);
 }
 
-static void release(void *threshold, void *start, size_t bytes) {
-    (void)threshold;
-    if (pool_holds(start, 0))
+static void release(void *context, void *start, size_t bytes) {
+    (void)context;
+    if (pool_usable_bytes(start))
         pool_free(start);
     else
         usual.free(usual.ctx, start, bytes);
 }
 
-static void *resize(void *threshold, void *start, size_t bytes) {
-    if (!pool_holds(start, 0))
-        return usual.realloc(usual.ctx, start, bytes);
+/* An array that grows tends to grow again. An automatic one becomes ordinary, which grows with no copy, and an
+ * explicit one gets room to spare. */
+static void *resize(void *context, void *start, size_t bytes) {
     size_t room = pool_usable_bytes(start);
+    if (!room)
+        return usual.realloc(usual.ctx, start, bytes);
     if (bytes <= room && bytes >= room / 2)
         return start;
-    void *moved = allocate(threshold, bytes);
-    if (moved) {
+    size_t wanted = bytes > room ? most(bytes, room + room / 2) : bytes;
+    void *moved = sharing_of(context) == EXPLICIT ? pool_allocate(wanted, false, EXPLICIT) : NULL;
+    /* Not malloc: NumPy's advice on huge pages splits the mapping, and the C library then copies where it would remap.
+     */
+    if (moved || (moved = usual.realloc(usual.ctx, NULL, bytes))) {
         memcpy(moved, start, least(room, bytes));
         pool_free(start);
     }
@@ -41,17 +55,17 @@ static void *resize(void *threshold, void *start, size_t bytes) {
 }
 
 static PyDataMem_Handler handlers[] = {
-    {"acoll_shared", 1, {(void *)0, allocate, allocate_zeros, resize, release}},
-    {"acoll_shared_large", 1, {(void *)(32 << 10), allocate, allocate_zeros, resize, release}},
+    [EXPLICIT] = {"acoll_shared", 1, {(void *)EXPLICIT, allocate, allocate_zeros, resize, release}},
+    [AUTOMATIC] = {"acoll_shared_large", 1, {(void *)AUTOMATIC, allocate, allocate_zeros, resize, release}},
 };
 
-static PyObject *memory_handler(PyObject *module, PyObject *large_only) {
+static PyObject *memory_handler(PyObject *module, PyObject *automatic) {
     (void)module;
     PyDataMem_Handler *numpy_own = PyCapsule_GetPointer(PyDataMem_DefaultHandler, "mem_handler");
     if (!numpy_own)
         return NULL;
     usual = numpy_own->allocator;
-    return PyCapsule_New(&handlers[large_only == Py_True], "mem_handler", NULL);
+    return PyCapsule_New(&handlers[automatic == Py_True ? AUTOMATIC : EXPLICIT], "mem_handler", NULL);
 }
 
 static PyObject *set_memory_handler(PyObject *module, PyObject *handler) {
@@ -61,7 +75,7 @@ static PyObject *set_memory_handler(PyObject *module, PyObject *handler) {
 
 PyMethodDef allocator_functions[] = {
     {"memory_handler", memory_handler, METH_O,
-     "memory_handler(large_only)\n--\n\nA NumPy memory handler for shared arrays."},
+     "memory_handler(automatic)\n--\n\nA NumPy memory handler for shared arrays."},
     {"set_memory_handler", set_memory_handler, METH_O,
      "set_memory_handler(handler)\n--\n\nMake NumPy use it in this context, and return the previous one."},
     {NULL, NULL, 0, NULL},

@@ -13,12 +13,14 @@ static bool allowed(const struct context *context, int transport) {
 }
 
 struct loan remote_lend(struct context *context, const void *start, size_t bytes) {
-    if (allowed(context, BY_MAPPED) && pool_holds(start, bytes)) {
+    struct file_identity pool;
+    size_t offset;
+    if (allowed(context, BY_MAPPED) && pool_locate(start, bytes, &pool, &offset)) {
         if (!context->mine->pool_inode) {
             context->mine->pool_fd = pool.fd;
             context->mine->pool_inode = pool.inode;
         }
-        return (struct loan){(uint64_t)((const char *)start - pool.base), bytes, BY_MAPPED};
+        return (struct loan){offset, bytes, BY_MAPPED};
     }
     bool by_cma = allowed(context, BY_CMA) && !context->avoids_cma;
     int transport = allowed(context, BY_XPMEM) ? BY_XPMEM : by_cma ? BY_CMA : BY_SEGMENT;

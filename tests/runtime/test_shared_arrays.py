@@ -1,10 +1,13 @@
 """The memory behind acoll.empty, acoll.zeros and acoll.shared_arrays."""
 
 import contextlib
+import functools
 import os
 import random
+import resource
 import sys
-import textwrap
+import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,25 +19,58 @@ import acoll
 from acollpy.runtime.engine import ffi, lib
 
 MIB = 1 << 20
+HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
 
 
 def is_shared(array):
     return lib.pool_holds(ffi.cast("void *", array.ctypes.data), array.nbytes)
 
 
-def pool_bytes():
+def pool_descriptor():
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
             if "acoll-arrays" in os.readlink(link):
-                return link.stat().st_blocks * 512
+                return int(link.name)
 
 
-def alone(source):
-    done = run(
-        [sys.executable, "-c", "from test_shared_arrays import *\n" + textwrap.dedent(source)],
-        cwd=Path(__file__).parent,
-    )
-    assert done.returncode == 0, done.stdout
+def pool_bytes():
+    return os.fstat(pool_descriptor()).st_blocks * 512
+
+
+def status_bytes(name):
+    return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0]) << 10
+
+
+@contextlib.contextmanager
+def child(work):
+    """Forks now. The child does its work when the block ends, and has to succeed."""
+    wait, go = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.read(wait, 1)
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    try:
+        yield
+    finally:
+        os.write(go, b".")
+        status = os.waitpid(pid, 0)[1]
+        os.close(wait), os.close(go)
+    assert status == 0
+
+
+def alone(function):
+    """The test gets a process of its own, with an unused pool."""
+
+    @functools.wraps(function)
+    def test(**fixtures):
+        done = run([sys.executable, __file__, function.__name__, *fixtures.values()])
+        assert done.returncode == 0, done.stdout
+
+    return test
 
 
 def test_only_large_arrays_inside_the_block_are_shared():
@@ -51,6 +87,7 @@ def test_only_large_arrays_inside_the_block_are_shared():
         acoll.empty(2**59, "u1")
 
 
+@alone
 def test_freed_memory_is_reused_and_zeros_are_zero():
     first = acoll.empty(MIB)
     first[:], address = 1, first.ctypes.data
@@ -59,6 +96,7 @@ def test_freed_memory_is_reused_and_zeros_are_zero():
     assert second.ctypes.data == address and not second.any()
 
 
+@alone
 def test_freed_memory_is_returned_and_descriptors_do_not_grow():
     acoll.empty(1)
     descriptors = len(os.listdir("/proc/self/fd"))
@@ -92,31 +130,192 @@ def test_threads_never_get_overlapping_arrays():
         assert all(threads.map(churn, range(4)))
 
 
+def test_an_array_that_keeps_growing_is_seldom_copied():
+    explicit, moves = acoll.zeros(8192), 0
+    with acoll.shared_arrays():
+        automatic = np.zeros(8192)
+    while explicit.nbytes < 4 * MIB:
+        address = explicit.ctypes.data
+        explicit.resize(explicit.size + 512, refcheck=False)
+        automatic.resize(explicit.size, refcheck=False)
+        moves += explicit.ctypes.data != address
+    assert moves < 16 and is_shared(explicit) and not is_shared(automatic)
+
+
+@alone
+def test_batches_of_temporaries_come_to_keep_their_memory():
+    def batch():
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert all(map(is_shared, [np.ones(MIB, "u1") for _ in range(60)]))
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+
+    with acoll.shared_arrays():
+        batch()
+        assert pool_bytes() < 16 * MIB
+        batch()
+        assert pool_bytes() >= 60 * MIB and batch() < 10
+
+
+@alone
+def test_untouched_arrays_take_a_bounded_amount_of_memory():
+    with acoll.shared_arrays():
+        kept = [np.zeros(1 << 30, "u1"), np.empty(1 << 30, "u1"), acoll.zeros(1 << 30, "u1")]
+        kept[0][5] = kept[2][1 << 29] = 1
+        assert is_shared(kept[2]) and pool_bytes() < 8 * MIB
+        kept += [np.zeros(size, "u1") for size in (100_000, 3 * MIB) for _ in range(200)]
+        assert pool_bytes() < 48 * MIB
+        empty = [np.empty(20 * MIB, "u1") for _ in range(30)]
+        assert pool_bytes() < (48 + 256) * MIB and not is_shared(empty[-1])
+        empty[0][:] = empty[1][:] = 0
+        assert is_shared(np.empty(20 * MIB, "u1"))
+
+
+@alone
+def test_lazy_zeros_are_zero_wherever_others_wrote_before():
+    draw, live = random.Random(17), {}
+    for _ in range(60):
+        array = acoll.zeros(draw.choice([5000, 3 * MIB, 40 * MIB]) + draw.randrange(MIB), "u1")
+        assert not array[::1021].any()
+        array[::99_991] = array[-1] = array[: MIB // 4] = 1
+        live[draw.randrange(4)] = array
+        assert all(other[0] and other[-1] and other[::99_991].all() for other in live.values())
+
+
+@pytest.mark.skipif(
+    tuple(map(int, os.uname().release.split(".")[:2])) < (6, 1) or not os.path.exists(HUGE_PAGES),
+    reason="the kernel can't collapse shared memory",
+)
+@alone
+def test_a_new_array_has_huge_pages():
+    with acoll.shared_arrays():
+        array = np.empty(64 * MIB, "u1")
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    array[:] = 1
+    assert is_shared(array) and resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
+
+
+@alone
 def test_exhaustion_falls_back_to_ordinary_memory():
-    alone("""
-        import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8 * MIB, 8 * MIB))
-        arrays = [acoll.zeros(3 * MIB, "u1") for _ in range(4)]
-        assert list(map(is_shared, arrays)) == [True, True, False, False]
-        assert not any(array.any() for array in arrays)
-        del arrays
-        assert is_shared(acoll.empty(7 * MIB, "u1"))
-    """)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8 * MIB, 8 * MIB))
+    arrays = [acoll.zeros(3 * MIB, "u1") for _ in range(4)]
+    assert list(map(is_shared, arrays)) == [True, True, False, False]
+    assert not any(array.any() for array in arrays)
+    del arrays
+    assert is_shared(acoll.empty(7 * MIB, "u1"))
 
 
-def test_a_forked_child_shares_old_arrays_and_leaves_the_pool_alone():
-    alone("""
-        shared, kept = acoll.zeros(10), [acoll.zeros(MIB, "u1") for _ in range(40)]
-        for array in kept:
-            array += 1
+@alone
+def test_a_limit_on_addresses_is_left_to_the_program():
+    before = status_bytes("VmSize")
+    with acoll.shared_arrays():
+        kept = [np.ones(MIB)]
+        assert is_shared(kept[0]) and status_bytes("VmSize") - before < 80 * MIB
+        resource.setrlimit(resource.RLIMIT_AS, (limit := before + 1024 * MIB,) * 2)
+        kept += [np.empty(16 * MIB, "u1") for _ in range((1024 * MIB - limit // 8) // (16 * MIB))]
+    with child(lambda: kept[0].fill(2)):
+        assert not is_shared(kept[-1])
+    assert (kept[0] == 1).all()
+
+
+@alone
+def test_across_a_fork_automatic_arrays_are_like_ordinary_ones():
+    def holds(value):
+        def work():
+            assert all((array == value).all() for array in arrays)
+            for array in arrays:
+                array[:] = 9
+            arrays[0].resize(MIB, refcheck=False)
+            with child(lambda: arrays[1].fill(8)):
+                del arrays[2]
+            assert (arrays[1] == 9).all() and not is_shared(arrays[1]) and not is_shared(np.ones(MIB))
+
+        return work
+
+    with acoll.shared_arrays():
+        arrays = [np.full(size, 1.0) for size in (5000, 100_000, MIB, 3 * MIB)]
+        with child(holds(1)):
+            for array in arrays:
+                array[:] = 2
+            with child(holds(2)):
+                del array, arrays[2:]
+                arrays += [np.full(MIB, 3.0)]
+    assert all(map(is_shared, arrays)) and [set(np.unique(array)) for array in arrays] == [{2}, {2}, {3}]
+
+
+@alone
+def test_forks_in_a_row_share_one_copy():
+    def private_bytes():
+        return int(Path("/proc/self/smaps_rollup").read_text().split("Private_Dirty:")[1].split()[0]) << 10
+
+    def owns_little():
+        assert array.all() and private_bytes() < 16 * MIB
+
+    with acoll.shared_arrays():
+        array, before = np.ones(64 * MIB, "u1"), status_bytes("RssAnon")
+        with child(owns_little), child(owns_little), child(owns_little):
+            pass
+        np.ones(MIB)
+    assert status_bytes("RssAnon") - before < 16 * MIB
+
+
+@alone
+def test_a_child_shares_explicit_arrays_and_keeps_those_that_the_parent_frees():
+    def work():
+        assert all(array.all() for array in kept)
+        shared[:] = 5
+        kept.clear()
+        assert not is_shared(acoll.zeros(MIB, "u1"))
+
+    shared, kept = acoll.zeros(10), [acoll.empty(MIB, "u1") for _ in range(40)]
+    for array in kept:
+        array[:] = 1
+    with child(work):
+        del kept[1:], array
+        assert not any(array.any() for array in [acoll.zeros(MIB // 2, "u1") for _ in range(40)])
+    assert (shared == 5).all() and kept[0].all()
+    acoll.empty(1)
+    assert pool_bytes() < 24 * MIB
+
+
+@alone
+def test_explicit_arrays_last_as_long_as_a_grandchild_that_closed_its_descriptors():
+    array, signals = acoll.empty(MIB), acoll.zeros(2, "u1")
+    array[:] = 1
+    if not (pid := os.fork()):
+        os.closerange(3, 256)
         if not os.fork():
-            shared[:] = 5
-            del kept, array
-            own = acoll.zeros(MIB, "u1")
-            os._exit(is_shared(own))
-        assert os.wait()[1] == 0
-        assert (shared == 5).all() and all(array.all() for array in kept)
-    """)
+            wait_for(signals[:1])
+            signals[1] = 1 + array.all()
+        os._exit(0)
+    os.waitpid(pid, 0)
+    del array
+    assert not acoll.zeros(MIB).any()
+    signals[0] = 1
+    assert wait_for(signals[1:]) == 2
+
+
+def wait_for(signal):
+    deadline = time.monotonic() + 30
+    while not signal[0] and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return signal[0]
+
+
+@alone
+def test_files_that_get_the_pools_descriptor_are_left_alone(tmp_path):
+    with acoll.shared_arrays():
+        old, kept = [np.ones(20 * MIB, "u1"), acoll.zeros(50 * MIB, "u1")], [np.ones(MIB), acoll.zeros(MIB)]
+        number = pool_descriptor()
+        os.closerange(3, 256)
+        paths = [Path(tmp_path, str(k)) for k in range(3, number + 1)]
+        files = [path.open("w+b", buffering=0) for path in paths]
+        assert files[-1].fileno() == number and all(file.write(b"result") for file in files)
+        with child(lambda: (kept[0].fill(7), files[-1].write(b"!"))):
+            del old
+            kept += [make(40 * MIB, "u1") for make in (np.ones, np.zeros, acoll.empty, acoll.zeros)]
+            kept[-1][:] = kept[-2][:] = 1
+    assert (kept[0] == 1).all()
+    assert [path.read_bytes() for path in paths] == [b"result"] * (len(paths) - 1) + [b"result!"]
 
 
 @pytest.mark.portable
@@ -130,3 +329,7 @@ def test_peers_map_them_with_no_help_from_the_kernel(comm):
         wrapped.Alltoall(x, y)
         assert (y.reshape(3, -1) == np.arange(3)[:, None] + turn).all()
     assert [(r.algorithm, r.transport, r.calls) for r in acoll.stats()] == [("direct", "mapped", 3)]
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]].__wrapped__(*sys.argv[2:])

@@ -1,0 +1,24 @@
+/* Mappings, and the anonymous files behind them. */
+#pragma once
+#include "api.h"
+
+enum { HUGE_PAGE = 2 << 20 };
+
+/* How other processes find a file that has no name. A program may close any descriptor, and its next file then gets
+ * the same number, so the number alone proves nothing. */
+struct file_identity {
+    uint64_t device, inode;
+    int fd;
+};
+
+/* Whether `fd`, of this process, is that file. */
+bool file_is(const struct file_identity *file, int fd);
+
+/* A new descriptor, for reading and writing, of a file that the process `pid` has open. -1 with errno on failure. */
+int file_reopen(const struct file_identity *file, int pid);
+
+/* Maps a part of a file, or private memory if `fd` is -1, where huge pages fit. NULL with errno on failure. */
+char *mapping_create(int fd, size_t offset, size_t bytes);
+
+/* A resource's soft limit, or SIZE_MAX. */
+size_t resource_limit(int resource);
