@@ -13,10 +13,13 @@ from acollpy.base.imports import Hook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import ModuleType
-    from typing import Any
+    from typing import Any, TypeVar
 
     from acollpy.base.imports import Load
+
+    T = TypeVar("T")
 
 
 def separate(folder: str) -> None:
@@ -41,26 +44,30 @@ class _Importer:
 
     def __init__(self, folder: str, names: set[str]) -> None:
         self._folder, self._names = folder, names
-        self._standard = self._exchange({})
+        self._standard, self._inside = self._exchange({}), False
         self._builtins = vars(builtins) | {"__import__": self}
         Hook(lambda name: name.startswith("acollpy."), self._load)
 
+    def __call__(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+        if name in sys.modules and name.partition(".")[0] not in self._names:
+            return __import__(name, *arguments, **keywords)
+        return self._among_standard(lambda: __import__(name, *arguments, **keywords))
+
     def _load(self, module: ModuleType, execute: Load) -> None:
         vars(module)["__builtins__"] = self._builtins
-        execute(module)
+        self._among_standard(lambda: execute(module))
+
+    def _among_standard(self, work: Callable[[], T]) -> T:
+        if self._inside:
+            return work()
+        path, own, self._inside = sys.path, self._exchange(self._standard), True
+        sys.path = [entry for entry in path if entry != self._folder]
+        try:
+            return work()
+        finally:
+            sys.path, self._standard, self._inside = path, self._exchange(own), False
 
     def _exchange(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
         taken = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in self._names}
         sys.modules.update(modules)
         return taken
-
-    def __call__(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
-        package = name.partition(".")[0]
-        if package == "acollpy" or (name in sys.modules and package not in self._names):
-            return __import__(name, *arguments, **keywords)
-        path, own = sys.path, self._exchange(self._standard)
-        sys.path = [entry for entry in path if entry != self._folder]
-        try:
-            return __import__(name, *arguments, **keywords)
-        finally:
-            sys.path, self._standard = path, self._exchange(own)

@@ -120,7 +120,7 @@ def test_modules_named_like_standard_ones_stay_the_programs_own(tmp_path, progra
         from mpi4py import MPI
         MPI.COMM_WORLD.Bcast(bytearray(3))
         import acoll, platform
-        acoll.barrier(MPI.COMM_WORLD, algorithm="node_aware")
+        acoll.bcast(MPI.COMM_WORLD, bytearray(3), algorithm="node_aware")
         assert json.MINE and platform.MINE and acoll.stats()
         print("once")
     """
