@@ -15,8 +15,9 @@ import numpy as np
 from mpi4py import MPI
 found = runpy.run_path(sys.argv[1])["results"]()
 np.savez(f"{sys.argv[2]}-{MPI.COMM_WORLD.rank}", **found)
-if acollpy := sys.modules.get("acollpy"):
-    assert any(record.transport not in ("local", "mpi") for record in acollpy.stats()), acollpy.stats()
+if sys.argv[2].endswith("acoll"):
+    import acoll
+    assert any(record.transport not in ("local", "mpi") for record in acoll.stats()), acoll.stats()
 """
 
 
