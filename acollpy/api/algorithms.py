@@ -87,7 +87,9 @@ def explain(
 
 def register_algorithm(collective: str, name: str, build: Callable[..., object]) -> None:
     """Add the schedule that `build(plan, **parameters)` writes. A wrong one is refused with a ValueError."""
-    catalog.register(collective, name, build)
+    from acollpy.catalog.user import register
+
+    register(collective, name, build)
     if engine.AVAILABLE:
         engine.calls.forget_choices(None)
 

@@ -7,6 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 import acoll
+from acollpy.fallback.methods import original
 from acollpy.model.reference import Array
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class HostBuffers:
 
     def library(self, work: "Workload") -> Callable[..., None]:
         """How a program without acoll makes the call."""
-        method: Callable[..., None] = getattr(work.comm, work.collective.method)
+        method: Callable[..., None] = original(work.collective.method).__get__(work.comm)
         return method
 
     def warm_up(self, comm: MPI.Intracomm) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import acoll
 from acollpy.bench.timings import LIBRARY
 from acollpy.bench.workload import Workload
+from acollpy.fallback.methods import original
 
 AUTOMATIC = "auto"
 
@@ -49,7 +50,7 @@ class Candidate:
 
     def seconds(self, calls: int, rewrite: bool = False) -> NDArray[np.float64]:
         """This rank's time for each call. An untimed barrier comes before every one."""
-        barrier = self.workload.comm.Barrier
+        barrier = original("Barrier").__get__(self.workload.comm)
 
         def rewrite_and_wait() -> None:
             self.workload.rewrite()

@@ -18,7 +18,6 @@ from acollpy.catalog import (  # noqa: F401
 from acollpy.catalog.parameters import Parameter, integer, one_of
 from acollpy.catalog.registry import Algorithm, declare, generation, has_registered, lookup, names
 from acollpy.catalog.spec import Spec, candidates, parse
-from acollpy.catalog.user import register
 
 __all__ = [
     "Algorithm",
@@ -33,5 +32,4 @@ __all__ = [
     "names",
     "one_of",
     "parse",
-    "register",
 ]

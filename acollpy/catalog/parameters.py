@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from acollpy.catalog.spelling import suggest
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """A default, and a check that turns text into a value or raises ValueError with what the text must be."""
 
     default: object

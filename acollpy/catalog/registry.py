@@ -1,8 +1,8 @@
 """Every algorithm's name, parameters, restrictions and cost."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from types import MappingProxyType
+from typing import NamedTuple, TypeVar
 
 from acollpy.catalog.parameters import Parameter
 from acollpy.catalog.spelling import suggest
@@ -16,15 +16,14 @@ Variants = Callable[[Topology], Iterable[Mapping[str, object]]]
 Limits = Callable[[int, int, int], str | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Algorithm:
+class Algorithm(NamedTuple):
     """One way to do one collective. It equals only itself, so nothing cached for it serves its replacement."""
 
     collective: str
     name: str
     summary: str
     cost: str
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter] = MappingProxyType({})
     memories: tuple[str, ...] = ("host",)
     build: Callable[..., object] | None = None  # None for an algorithm with no schedule.
     one_node: bool = False
@@ -34,6 +33,15 @@ class Algorithm:
     variants: Variants | None = None
     any_parameters: bool = False  # The builder takes **keywords.
     limits: Limits | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 _algorithms: dict[str, dict[str, dict[str, Algorithm]]] = {collective: {} for collective in COLLECTIVES}

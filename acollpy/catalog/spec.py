@@ -2,20 +2,21 @@
 
 import zlib
 from array import array
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from acollpy.catalog.parameters import int_or_text
 from acollpy.catalog.registry import Algorithm, generation, lookup, names
 from acollpy.catalog.spelling import suggest
 from acollpy.model.collectives import MEMORIES, ROOTED
 from acollpy.model.topology import Topology
-from acollpy.schedule import Plan, Program, Report, ScheduleError, Unsupported, build_plan, checksum, lower, verify
+from acollpy.schedule import Plan, Program, ScheduleError, Unsupported, build_plan, checksum, lower
+
+if TYPE_CHECKING:
+    from acollpy.schedule.verifier import Report
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(NamedTuple):
     """A choice of algorithm. `str(spec)` is its canonical text, which `parse` turns back into it."""
 
     algorithm: Algorithm
@@ -49,7 +50,7 @@ class Spec:
         """Whether sums are the left fold in rank order there. For a user's algorithm only the verifier can tell."""
         return self.algorithm.ordered or (not self.algorithm.builtin and self.verify(topology, root).ordered)
 
-    def verify(self, topology: Topology, root: int = 0) -> Report:
+    def verify(self, topology: Topology, root: int = 0) -> "Report":
         """Prove the schedules of all ranks."""
         return self._proof(topology, self._root(root)).report
 
@@ -91,13 +92,15 @@ class Spec:
 
 
 class _Proof(NamedTuple):
-    report: Report
+    report: "Report"
     checksums: tuple[int, ...]  # Of each rank's schedule, for a user's algorithm.
 
 
 @lru_cache(maxsize=256)
 def _prove(spec: Spec, topology: Topology, root: int) -> _Proof | str:
     """The proof, or the builder's reason to decline, which is returned so that it is cached too."""
+    from acollpy.schedule.verifier import verify
+
     try:
         plans = [spec._plan(topology, rank, root) for rank in range(topology.size)]
         report = verify(plans)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from acollpy.base.text import nearest
-
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, and all of them."""
+    from acollpy.base.text import nearest
+
     valid = list(choices)
     if not valid:
         return "There are none."

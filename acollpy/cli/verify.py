@@ -7,7 +7,7 @@ from acollpy import catalog
 from acollpy.base.text import format_size, parse_size
 from acollpy.model.collectives import BY_NAME, ROOTED
 from acollpy.model.topology import Topology
-from acollpy.schedule import Report
+from acollpy.schedule.verifier import Report
 
 # A proof takes time and memory in proportion to the square of the ranks.
 _MOST_RANKS = 1024

@@ -2,13 +2,15 @@
 
 import enum
 import importlib
-from typing import Any
-
-import numpy as np
-from numpy.typing import DTypeLike
+from typing import TYPE_CHECKING, Any
 
 from acollpy.model.enums import ELEMENTS as ELEMENTS
 from acollpy.model.enums import OPERATIONS as OPERATIONS
+
+# A program without arrays shouldn't pay for importing NumPy.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike
 
 OTHER_ELEMENT, OTHER_OPERATION = ELEMENTS.index("other"), OPERATIONS.index("other")
 HALVES = ("float16", "bfloat16")
@@ -26,7 +28,9 @@ class Operation(enum.Enum):
 AVG = Operation.AVG
 
 
-def element_of(dtype: DTypeLike) -> int:
+def element_of(dtype: "DTypeLike") -> int:
+    import numpy as np
+
     if type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
         return ELEMENTS.index(name) if name in ELEMENTS else OTHER_ELEMENT
@@ -37,8 +41,10 @@ def element_of(dtype: DTypeLike) -> int:
     return ELEMENTS.index(name) if name in ELEMENTS else OTHER_ELEMENT
 
 
-def dtype_of(element: int) -> np.dtype[Any] | None:
+def dtype_of(element: int) -> "np.dtype[Any] | None":
     """None where NumPy has no such type."""
+    import numpy as np
+
     if element == OTHER_ELEMENT:
         return None
     if ELEMENTS[element] == "bfloat16":

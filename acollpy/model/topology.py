@@ -1,7 +1,6 @@
 """Which ranks share a node."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
 
@@ -11,11 +10,20 @@ def number(labels: Iterable[Hashable]) -> tuple[int, ...]:
     return tuple(seen.setdefault(label, len(seen)) for label in labels)
 
 
-@dataclass(frozen=True)
 class Topology:
     """The node of each rank. Nodes are numbered in the order of their lowest ranks, and may be uneven."""
 
-    node_of: tuple[int, ...]
+    def __init__(self, node_of: tuple[int, ...]) -> None:
+        self.node_of = node_of
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self.node_of == other.node_of
+
+    def __hash__(self) -> int:
+        return hash(self.node_of)
+
+    def __repr__(self) -> str:
+        return f"Topology({self.node_of})"
 
     @classmethod
     def regular(cls, ranks: int, ranks_per_node: int | None = None) -> "Topology":

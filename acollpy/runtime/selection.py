@@ -1,7 +1,7 @@
 """Chooses a call's algorithm, from nothing but facts that are equal on all ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +73,7 @@ class Selection:
     def decide(self, question: Question, algorithm: str | None = None) -> Decision:
         staging = algorithm == STAGING
         if algorithm in _INTERNAL:
-            return Decision(replace(catalog.parse(question.collective, algorithm[1:]), internal=True), "acoll")
+            return Decision(catalog.parse(question.collective, algorithm[1:])._replace(internal=True), "acoll")
         if algorithm is not None and not staging:
             return Decision(self._insist(question, algorithm, "algorithm="), "algorithm=")
         if question.op == elements.OTHER_OPERATION:

@@ -1,9 +1,11 @@
-"""Message-passing algorithms as data: write one on a plan, prove it, and lower it for the executor."""
+"""Message-passing algorithms as data: write one on a plan, and lower it for the executor.
+
+`verifier` proves them. Few jobs need it, so it isn't imported here.
+"""
 
 from acollpy.schedule.blocks import INPUT, OUTPUT, SCRATCH, Blocks, join
 from acollpy.schedule.lowering import COPY, RECEIVE, REDUCE, SEND, WAIT, Program, checksum, lower
 from acollpy.schedule.plan import SCHEDULED, Plan, ScheduleError, Unsupported, build_plan
-from acollpy.schedule.verifier import Report, Traffic, verify
 
 __all__ = [
     "COPY",
@@ -18,13 +20,10 @@ __all__ = [
     "Blocks",
     "Plan",
     "Program",
-    "Report",
     "ScheduleError",
-    "Traffic",
     "Unsupported",
     "build_plan",
     "checksum",
     "join",
     "lower",
-    "verify",
 ]

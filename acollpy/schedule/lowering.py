@@ -3,7 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from acollpy.model.enums import VERBS
 from acollpy.schedule.blocks import BUFFER_SPAN
@@ -12,8 +12,7 @@ from acollpy.schedule.plan import Plan
 SEND, RECEIVE, WAIT, COPY, REDUCE = map(VERBS.index, ("send", "receive", "wait", "copy", "reduce"))
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     """One rank's schedule, lowered.
 
     A round is its sends and receives, then one WAIT. A send or receive has any number of runs. A COPY has two

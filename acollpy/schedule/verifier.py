@@ -1,7 +1,7 @@
 """Proves that the ranks' schedules compute their collective, and counts what they cost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from acollpy.model.collectives import Flow
 from acollpy.schedule.blocks import block_name
@@ -10,8 +10,7 @@ from acollpy.schedule.simulation import Rank, Simulation
 from acollpy.schedule.values import describe_ranks
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(NamedTuple):
     """What one rank does. Messages and blocks are those that it sends; remote ones leave its node."""
 
     rounds: int
@@ -23,8 +22,7 @@ class Traffic:
     in_flight: int  # The most blocks sent and received in one round.
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     """The costs of a schedule that is proved right."""
 
     ranks: tuple[Traffic, ...]

@@ -1,12 +1,10 @@
 """Reading a table in whichever format it has."""
 
 import os
-from functools import cache
-from pathlib import Path
 
 from acollpy.base.text import format_size, read_text
 from acollpy.model.errors import TableError
-from acollpy.tuning import defaults, document, native
+from acollpy.tuning import document, native
 from acollpy.tuning.table import Table
 
 MAX_FILE_BYTES = 16 << 20
@@ -61,10 +59,3 @@ def _interpret(root: document.Node, source: str, everywhere: bool) -> Table:
         if any("=" in key or "<" in key for key in keys):
             return mpich.read(root, source, everywhere)
     return native.read(root, source)
-
-
-@cache
-def builtin() -> Table:
-    """The table that ships with acoll."""
-    written = load(Path(__file__).with_name("builtin.json")).rules
-    return Table(written + defaults.rules_beside(written), "built-in")

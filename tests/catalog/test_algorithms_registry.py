@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from acollpy import catalog
-from acollpy.catalog import candidates, lookup, names, parse, register, registry
+from acollpy.catalog import candidates, lookup, names, parse, registry
+from acollpy.catalog.user import register
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.model.topology import Topology
 from acollpy.schedule import SCHEDULED, ScheduleError

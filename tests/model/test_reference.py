@@ -56,3 +56,7 @@ def test_the_built_in_table_serves_every_call(collective):
         usable = [each for each in algorithms if nodes == 1 or not each.one_node]
         assert any(each.ordered or not BY_NAME[collective].reduces for each in usable), (memory, ranks, nodes)
         assert memory != "host" or nodes > 1 or open_ended[0] != "mpi"
+
+
+def test_the_built_in_table_passes_the_checks_of_any_other():
+    assert tuning.loads(tuning.to_json(tuning.builtin()), "built-in") == tuning.builtin()

@@ -179,7 +179,7 @@ def test_questions_about_what_does_not_exist_are_refused(comm):
     assert all(acoll.algorithms(collective, comm) for collective in COLLECTIVES)
     for ask, message in [
         (lambda: acoll.algorithms("altoall"), "Did you mean 'alltoall'"),
-        (lambda: acoll.explain(comm, "scan", 8), "no collective 'scan'"),
+        (lambda: acoll.explain(comm, "gossip", 8), "no collective 'gossip'"),
         (lambda: acoll.explain(comm, "bcast", -1), "nbytes is -1"),
         (lambda: acoll.explain(comm, "bcast", 8, memory="gpu"), "no kind of memory 'gpu'"),
     ]:

@@ -7,7 +7,8 @@ import pytest
 
 from acollpy.model.errors import Error
 from acollpy.model.topology import Topology
-from acollpy.schedule import Plan, ScheduleError, Traffic, build_plan, verify
+from acollpy.schedule import Plan, ScheduleError, build_plan
+from acollpy.schedule.verifier import Traffic, verify
 
 
 def prove(collective, build, ranks=2, root=0, ranks_per_node=None):

@@ -1,26 +1,34 @@
-"""The built-in rules for the collectives and kinds of memory that builtin.json doesn't mention."""
+"""The built-in table: builtin.json, and default rules for the collectives and kinds of memory that it leaves out."""
 
-from collections.abc import Iterable, Iterator
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
 
 from acollpy import catalog
 from acollpy.model.collectives import TABLE, Collective
-from acollpy.tuning.table import Rule
+from acollpy.tuning.table import Rule, Table
 
 # Up to here a second copy costs less than lending a buffer.
 _SHORT = 16 << 10
 
 
-def rules_beside(written: Iterable[Rule]) -> tuple[Rule, ...]:
-    mentioned = {(rule.collective, rule.memory) for rule in written}
-    return tuple(
+@cache
+def builtin() -> Table:
+    """Every job reads it, so the checks that other tables get are left to a test."""
+    with open(os.path.join(os.path.dirname(__file__), "builtin.json"), "rb") as file:
+        rules = [Rule(**rule) for rule in json.load(file)["rules"]]
+    mentioned = {(rule.collective, rule.memory) for rule in rules}
+    rules += [
         rule
         for row in TABLE
-        for rule in _rules(row)
+        for rule in _defaults(row)
         if (row.name, rule.memory) not in mentioned and rule.algorithm in catalog.names(row.name, rule.memory)
-    )
+    ]
+    return Table(tuple(rules), "built-in")
 
 
-def _rules(row: Collective) -> Iterator[Rule]:
+def _defaults(row: Collective) -> Iterator[Rule]:
     if "direct" in catalog.names(row.name, "host"):
         if row.sized:
             yield Rule(row.name, "shm", max_bytes=_SHORT, nodes="one", memory="host")
