@@ -1,11 +1,14 @@
 """The functions of cext/python."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from mpi4py import MPI
+from numpy.typing import NDArray
 
 from acollpy.model.arguments import Arguments, Buffer, Op
+
+_Side: TypeAlias = tuple[int, int, tuple[int, int, MPI.Datatype] | bool | None]
 
 def alltoall(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
     """Send block k of sbuf to rank k, and receive block k of rbuf from it."""
@@ -50,6 +53,16 @@ def intercept(
 ) -> Callable[[Arguments], None] | None: ...
 def all_on_device(binding: object, /) -> bool: ...
 def replay(comm: object, arguments: Arguments, /) -> None: ...
+def describe(
+    arguments: Arguments, rank: int, size: int, /
+) -> tuple[int, int, int, int, int, int, _Side | None, _Side | None]:
+    """Refuse what the call would refuse, or return its block, element, op, root, sizes in tables and stats, and sides.
+
+    A side is an address, its bytes of data, and how they lie: None if end to end, (count, displacement, datatype), or
+    True for a strided array and for the v and w forms. No data is touched, so arrays may stand at device addresses.
+    """
+
+def from_dlpack(capsule: object, name: str, /) -> NDArray[Any]: ...
 def observe(observer: object, /) -> None: ...
 def methods_for(cls: type, /) -> dict[str, Any]: ...
 def update_type(cls: type, members: dict[str, Any], /) -> None: ...

@@ -15,12 +15,10 @@ from acollpy.runtime import stats
 from acollpy.runtime.bootstrap import MpiBootstrap
 from acollpy.runtime.connect import handle_of
 from acollpy.runtime.context import Context, context_of
-from acollpy.runtime.datatypes import describe
-from acollpy.runtime.datatypes import named as datatype_named
 from acollpy.runtime.engine import calls, ffi, lib
 from acollpy.runtime.selection import STAGING
 
-__all__ = ["datatype_named", "describe", "refuse_elements", "refuse_pairing"]
+__all__ = ["refuse_elements", "refuse_pairing"]
 
 # The library's type for each element. It never gets the half types, and bool as bytes has bitwise ops too.
 _LIBRARY_TYPES = (
@@ -79,6 +77,28 @@ def connect_alone(_comm: MPI.Comm) -> object:
     """One context serves all communicators of a single rank."""
     _alone.append(Context(MpiBootstrap(MPI.COMM_SELF), None))
     return _alone[0].binding
+
+
+def datatype_named(code: str, argument: str) -> MPI.Datatype:
+    """The datatype for a type code such as "d"."""
+    try:
+        return MPI.Datatype.fromcode(code)
+    except (ValueError, KeyError):
+        raise ValueError(f"{argument}: {code!r} is no type code that MPI has a datatype for") from None
+
+
+def element_of_handle(handle: int) -> int:
+    """What a predefined datatype holds."""
+    datatype = MPI.Datatype.fromhandle(handle)
+    name = datatype.name
+    if "BFLOAT16" in name:
+        return elements.ELEMENTS.index("bfloat16")
+    # Fortran's widest types have the size of C's long double, and other bits.
+    wide = {"f16": "longdouble", "c32": "clongdouble"} if "LONG_DOUBLE" in name else {}
+    code = datatype.typestr
+    kind = {"i": "int", "u": "uint", "f": "float", "c": "complex"}.get(code[0])
+    element = wide.get(code, "bool" if code == "b1" else f"{kind}{8 * datatype.size}")
+    return elements.ELEMENTS.index(element if element in elements.ELEMENTS else "other")
 
 
 def raise_mpi(code: int) -> None:

@@ -54,6 +54,8 @@ const char *mpi_bind(const char *extension_path, const struct mpi_constants *con
     if (!(mpi.name = find(extension, "MPI_" #name)))                                                                   \
         return "MPI_" #name;
     MPI_FUNCTIONS(BIND)
+#define BIND_IF_THERE(name, ...) mpi.name = find(extension, "MPI_" #name);
+    MPI_NEWER_FUNCTIONS(BIND_IF_THERE)
     mpi.is = *constants;
     /* A split, unlike a duplicate, doesn't copy the user's attributes. */
     if (mpi.Comm_split(mpi.is.comm_self, 0, 0, &idle_comm))

@@ -41,13 +41,24 @@ typedef int mpi_delete_function(mpi_handle, int key, void *value, void *extra);
     X(Type_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
     X(Type_free, mpi_handle *)                                                                                         \
     X(Type_get_attr, mpi_handle, int, void *, int *)                                                                   \
+    X(Type_get_contents, mpi_handle, int, int, int, int *, int64_t *, void *)                                          \
+    X(Type_get_envelope, mpi_handle, int *, int *, int *, int *)                                                       \
+    X(Type_get_extent_x, mpi_handle, int64_t *, int64_t *)                                                             \
+    X(Type_get_true_extent_x, mpi_handle, int64_t *, int64_t *)                                                        \
+    X(Type_size_x, mpi_handle, int64_t *)                                                                              \
     X(Type_set_attr, mpi_handle, int, void *)                                                                          \
     X(Unpack, const void *, int, int *, void *, int, mpi_handle, mpi_handle)                                           \
     X(Wait, mpi_handle *, mpi_status *)
 
+/* These are NULL with a library from before MPI 4. */
+#define MPI_NEWER_FUNCTIONS(X)                                                                                         \
+    X(Type_get_contents_c, mpi_handle, int64_t, int64_t, int64_t, int64_t, int *, int64_t *, int64_t *, void *)        \
+    X(Type_get_envelope_c, mpi_handle, int64_t *, int64_t *, int64_t *, int64_t *, int *)
+
 extern struct mpi {
 #define FIELD(name, ...) int (*name)(__VA_ARGS__);
     MPI_FUNCTIONS(FIELD)
+    MPI_NEWER_FUNCTIONS(FIELD)
 #undef FIELD
     struct mpi_constants is;
     bool running;             /* between mpi_bind and the start of MPI_Finalize */

@@ -15,6 +15,7 @@ struct sides {
     const struct row *row;
     int rank, size;
     bool strict;
+    bool untouched;           /* the call is only checked */
     PyObject *input, *output; /* NULL where there is nothing to read */
     bool in_place;            /* the input lies in the output buffer */
     bool keeps_output;        /* the output buffer is checked, and gets no result */
@@ -23,9 +24,16 @@ struct sides {
 static inline bool has_parts(enum shape shape) { return shape == SHAPE_COUNTS || shape == SHAPE_TYPES; }
 
 static bool read_root(const struct arguments *arguments, int size, int *root) {
-    if (arguments->root && !PyIndex_Check(arguments->root))
-        return REFUSE(TypeError, "root must be an integer, not %R", Py_TYPE(arguments->root));
-    Py_ssize_t value = arguments->root ? PyNumber_AsSsize_t(arguments->root, NULL) : 0;
+    PyObject *given = arguments->root, *truncated = NULL;
+    if (given && !PyLong_CheckExact(given)) {
+        /* mpi4py also takes what only converts to an integer, such as a float. */
+        if (arguments->strict && PyNumber_Check(given) && !(given = truncated = PyNumber_Long(given)))
+            return false;
+        if (!PyIndex_Check(given))
+            return REFUSE(TypeError, "root must be an integer, not %R", Py_TYPE(given));
+    }
+    Py_ssize_t value = given ? PyNumber_AsSsize_t(given, NULL) : 0;
+    Py_XDECREF(truncated);
     *root = (int)value;
     return (value >= 0 && value < size) ||
            (!PyErr_Occurred() && REFUSE(ValueError, "root is %zd, but the ranks are 0 to %d", value, size - 1));
@@ -45,7 +53,15 @@ static inline bool read_op(PyObject *object, int *op) {
     return true;
 }
 
-static inline bool says_in_place(PyObject *object) { return object == py.in_place || object == Py_None; }
+static inline bool says_in_place(PyObject *object) {
+    return object == py.in_place || object == Py_None || (!PyArray_CheckExact(object) && buffer_lists_in_place(object));
+}
+
+/* To mpi4py, MPI.IN_PLACE is an empty buffer, and some libraries take it for that off the root. */
+static bool allow_off_root(const struct sides *sides, PyObject *object, const char *name) {
+    return (sides->strict && sides->row->size == SIZE_NONE && object == py.in_place) ||
+           REFUSE(TypeError, "%s must be an array on this rank; only the root can do without", name);
+}
 
 static inline bool choose_sides(const struct arguments *arguments, int root, struct sides *sides) {
     const struct row *row = sides->row;
@@ -66,8 +82,10 @@ static inline bool choose_sides(const struct arguments *arguments, int root, str
     case IN_PLACE_STAYS:
         if (!says_in_place(rbuf))
             return true;
+        if (!sends)
+            return allow_off_root(sides, rbuf, "rbuf");
         sides->output = NULL;
-        return sends || REFUSE(TypeError, "rbuf must be an array on this rank; only the root can do without");
+        return true;
     case IN_PLACE_START:
         if (!says_in_place(sbuf) && (sbuf != rbuf || sides->strict))
             return true;
@@ -82,9 +100,11 @@ static inline bool choose_sides(const struct arguments *arguments, int root, str
             return true;
         break;
     }
+    if (!sides->output)
+        return allow_off_root(sides, sbuf, "sbuf");
     sides->input = NULL;
     sides->in_place = true;
-    return sides->output || REFUSE(TypeError, "sbuf must be an array on this rank; only the root can do without");
+    return true;
 }
 
 static inline enum outcome read_side(struct buffer *buffer, PyObject *object, enum shape shape, int size) {
@@ -155,13 +175,6 @@ bool arguments_take_counts(struct prepared *prepared, const size_t *bytes, int s
     return true;
 }
 
-static size_t all_bytes(const struct buffer *buffer) {
-    size_t bytes = 0;
-    for (int k = 0; k < buffer->part_count; k++)
-        bytes += items_bytes(&buffer->parts[k]);
-    return bytes;
-}
-
 /* The size of the block that goes from this rank to itself. */
 static inline size_t own_bytes(const struct prepared *prepared, const struct buffer *buffer, enum shape shape,
                                const struct sides *sides) {
@@ -180,13 +193,13 @@ static inline void measure(struct prepared *prepared, const struct sides *sides,
     switch ((enum size)row->size) {
     case SIZE_NONE:
         call->own_bytes = block;
-        prepared->moved = all_bytes(has_parts(row->input) || !sides->output ? source : &prepared->receive);
+        prepared->moved = buffer_bytes(has_parts(row->input) || !sides->output ? source : &prepared->receive);
         return;
     case SIZE_BLOCK:
         prepared->nbytes = call->bytes = block;
         break;
     case SIZE_MEAN_BLOCK:
-        call->bytes = all_bytes(&prepared->receive);
+        call->bytes = buffer_bytes(&prepared->receive);
         prepared->nbytes = call->bytes / (size_t)sides->size;
         break;
     case SIZE_INPUT:
@@ -226,7 +239,7 @@ static enum outcome fit_own_block(struct prepared *prepared, struct sides *sides
     const struct row *row = sides->row;
     struct buffer *receive = &prepared->receive;
     size_t blocks = row->output == SHAPE_BLOCKS ? (size_t)sides->size : 1;
-    if (sides->strict && !row->reduces && sent < room) {
+    if (sides->strict && !sides->untouched && !row->reduces && sent < room) {
         if (row->in_place == IN_PLACE_OWN_BLOCK && row->flow == FLOW_ALL) {
             /* They put it in its place, and then pass on the whole block. */
             sides->in_place = true;
@@ -266,7 +279,7 @@ static bool same_view(PyArrayObject *a, PyArrayObject *b) {
 static bool strided_apart(const struct buffer *send, const struct buffer *receive) {
     PyArrayObject *a = send->strided ? send->strided : send->array,
                   *b = receive->strided ? receive->strided : receive->array;
-    if (!send->bare || !receive->bare || same_view(a, b))
+    if (!a || !b || !send->bare || !receive->bare || same_view(a, b))
         return true;
     PyObject *numpy = PyImport_ImportModule("numpy");
     PyObject *shares = numpy ? PyObject_CallMethod(numpy, "shares_memory", "OOi", a, b, 10000) : NULL;
@@ -296,8 +309,8 @@ static struct region hull(const struct region *regions, int count) {
 static bool separate(struct prepared *prepared, const struct sides *sides) {
     struct call *call = &prepared->call;
     struct region input, output;
-    region_set(&input, call->input, call->sends ? 0 : all_bytes(&prepared->send));
-    region_set(&output, call->output, call->receives ? 0 : all_bytes(&prepared->receive));
+    region_set(&input, call->input, call->sends ? 0 : buffer_bytes(&prepared->send));
+    region_set(&output, call->output, call->receives ? 0 : buffer_bytes(&prepared->receive));
     const struct region *sends = call->sends ? call->sends : &input;
     const struct region *receives = call->receives ? call->receives : &output;
     int send_count = call->sends ? sides->size : 1, receive_count = call->receives ? sides->size : 1;
@@ -308,7 +321,7 @@ static bool separate(struct prepared *prepared, const struct sides *sides) {
     for (const struct region *a = sends; !copies && a < sends + send_count; a++) {
         for (const struct region *b = receives; !copies && b < receives + receive_count; b++) {
             copies = a->layout.depth || b->layout.depth || overlap(a->start, a->bytes, b->start, b->bytes);
-            if (copies && !sides->strict && !a->layout.depth && !b->layout.depth)
+            if (copies && (!sides->strict || sides->untouched) && !a->layout.depth && !b->layout.depth)
                 return refuse_overlap();
         }
     }
@@ -377,7 +390,7 @@ static inline bool lay_out(struct prepared *prepared, const struct sides *sides)
 }
 
 /* Leaves the input either exactly in its place in the output, or apart from it. */
-static inline bool relate(struct prepared *prepared, const struct sides *sides) {
+static inline enum outcome relate(struct prepared *prepared, const struct sides *sides) {
     struct call *call = &prepared->call;
     const struct row *row = sides->row;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
@@ -386,33 +399,36 @@ static inline bool relate(struct prepared *prepared, const struct sides *sides) 
     if (sides->in_place && !has_parts(row->input)) {
         point_in_place(call, sides);
         if (sides->input && !buffer_set_aside(send))
-            return false;
+            return OUTCOME_ERROR;
         if (sides->input)
             memcpy((char *)call->input, send->packed, items_bytes(&send->whole));
-        return true;
+        return OUTCOME_OK;
     }
-    if (!sides->input || !sides->output)
-        return true;
-    if ((send->strided || receive->strided) && row->in_place == IN_PLACE_START && !strided_apart(send, receive))
-        return false;
-    if (!call->sends && !call->receives &&
-        !overlap(call->input, items_bytes(&send->whole), call->output, items_bytes(&receive->whole)))
-        return true;
+    if (!sides->input || !sides->output ||
+        (!call->sends && !call->receives &&
+         !overlap(call->input, items_bytes(&send->whole), call->output, items_bytes(&receive->whole))))
+        return OUTCOME_OK;
     if (!is_in_place(call, sides))
         return separate(prepared, sides);
-    /* Libraries refuse one buffer as both of a root's, before they send anything. */
-    if (sides->strict && row->reduces && row_is_rooted(row))
-        return refuse_overlap();
+    /* Here libraries refuse one buffer as both, before they send anything. Open MPI lets a single element pass. */
+    bool to_root = row->flow == FLOW_TO_ROOT, to_all = row->flow == FLOW_ALL && send->whole.count > 1;
+    if (sides->strict && row->reduces && (to_root || to_all) && !refuse_overlap())
+        return to_root ? OUTCOME_ERROR : OUTCOME_REFUSED;
     point_in_place(call, sides);
-    return true;
+    return OUTCOME_OK;
 }
 
-enum outcome arguments_prepare(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
+static bool lies_flat(const struct buffer *buffer) {
+    return buffer->part_count && buffer->parts == &buffer->whole && buffer->whole.type->dense && !buffer->strided;
+}
+
+static enum outcome prepare(const struct arguments *arguments, int rank, int size, bool untouched,
+                            struct prepared *prepared) {
     const struct row *row = &collective_rows[arguments->collective];
-    struct sides sides = {.row = row, .rank = rank, .size = size, .strict = arguments->strict};
+    struct sides sides = {.row = row, .rank = rank, .size = size, .strict = arguments->strict, .untouched = untouched};
     struct call *call = &prepared->call;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
-    int flags = sides.strict ? BUFFER_STRICT : 0;
+    int flags = (sides.strict ? BUFFER_STRICT : 0) | (untouched ? BUFFER_UNTOUCHED : 0);
     *call = (struct call){.collective = arguments->collective, .element = TYPE_OTHER, .op = OP_SUM};
     call->takes_less = sides.strict && row->size == SIZE_NONE;
     prepared->element = TYPE_OTHER;
@@ -450,11 +466,31 @@ enum outcome arguments_prepare(const struct arguments *arguments, int rank, int 
         prepared->lacks_counts = false;
         return OUTCOME_OK;
     }
-    if (!lay_out(prepared, &sides) || !relate(prepared, &sides))
+    if ((send->strided || receive->strided) && row->in_place == IN_PLACE_START && !strided_apart(send, receive))
         return OUTCOME_ERROR;
+    /* What needs a copy can't overlap. */
+    if (untouched && !(lies_flat(send) && lies_flat(receive)))
+        return OUTCOME_OK;
+    TRY(lay_out(prepared, &sides));
+    TRY(relate(prepared, &sides));
     if (sides.keeps_output)
         call->output = NULL;
     if (prepared->slices && !prepared->lacks_counts)
         place_slices(prepared, size);
     return OUTCOME_OK;
+}
+
+enum outcome arguments_prepare(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
+    return prepare(arguments, rank, size, false, prepared);
+}
+
+enum outcome arguments_check(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
+    return prepare(arguments, rank, size, true, prepared);
+}
+
+void arguments_close_after_error(struct prepared *prepared) {
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    arguments_close(prepared);
+    PyErr_Restore(kind, error, traceback);
 }

@@ -26,6 +26,9 @@ struct prepared {
  * `call.bytes` is the size of the block that this rank would send. Close it in any case. */
 enum outcome arguments_prepare(const struct arguments *arguments, int rank, int size, struct prepared *prepared);
 
+/* The same without touching the data, so `call` has no addresses to rely on. A strict call must be regular here. */
+enum outcome arguments_check(const struct arguments *arguments, int rank, int size, struct prepared *prepared);
+
 /* False after an exception. */
 bool arguments_take_counts(struct prepared *prepared, const size_t *bytes, int size);
 
@@ -43,3 +46,6 @@ static inline void arguments_close(struct prepared *prepared) {
     buffer_close(&prepared->send);
     buffer_close(&prepared->receive);
 }
+
+/* Releasing a buffer may run its owner's Python code, which must not find an exception pending. */
+void arguments_close_after_error(struct prepared *prepared);

@@ -1,5 +1,5 @@
 /* The grammar of buffer arguments. */
-#include "python/buffer.h"
+#include "python/buffer_open.h"
 
 #define MOST_BYTES ((__int128)1 << 48)
 
@@ -10,6 +10,12 @@ struct spec {
 };
 
 static bool is_sequence(PyObject *object) { return PyList_Check(object) || PyTuple_Check(object); }
+
+bool buffer_lists_in_place(PyObject *spec) {
+    if (PyList_Check(spec))
+        return PyList_Size(spec) > 1 && PyList_GetItem(spec, 0) == py.in_place;
+    return PyTuple_Check(spec) && PyTuple_Size(spec) > 1 && PyTuple_GetItem(spec, 0) == py.in_place;
+}
 
 static PyObject *given(PyObject *tuple, Py_ssize_t index) {
     PyObject *item = PyTuple_GetItem(tuple, index);
@@ -52,81 +58,8 @@ static bool split(struct spec *spec, PyObject *object, const char *name, char fo
     return true;
 }
 
-static bool is_one_character(PyArrayObject *array) {
-    return PyArray_ISSTRING(array) && PyArray_ITEMSIZE(array) == (PyArray_TYPE(array) == NPY_UNICODE ? 4 : 1);
-}
-
-static bool check_dtype(const struct buffer *buffer, int element) {
-    PyArray_Descr *dtype = PyArray_DESCR(buffer->array);
-    if (element == TYPE_OTHER && PyDataType_REFCHK(dtype))
-        return REFUSE(TypeError, "%s has dtype %S, which holds Python objects; those mean nothing in another process",
-                      buffer->name, dtype);
-    if (buffer->bare && !PyArray_ISNBO(dtype->byteorder))
-        return REFUSE(ValueError,
-                      "%s has the byte-swapped dtype %S; convert it with a.astype(a.dtype.newbyteorder('='))",
-                      buffer->name, dtype);
-    if (buffer->bare && buffer->flags & BUFFER_STRICT &&
-        (element == TYPE_BFLOAT16 || (element == TYPE_OTHER && !is_one_character(buffer->array))))
-        return REFUSE(TypeError, "%s has dtype %S, for which MPI has no datatype", buffer->name, dtype);
-    return true;
-}
-
-/* With a count or a datatype, and in mpi4py, an array is its memory. Alone it is its elements in index order. */
-static bool check_order(struct buffer *buffer, bool alone) {
-    bool fortran = PyArray_IS_F_CONTIGUOUS(buffer->array);
-    if (!alone || buffer->flags & BUFFER_STRICT)
-        return fortran ||
-               REFUSE(ValueError,
-                      "%s is not contiguous, so a count or datatype can't describe it; pass the array alone, or a copy",
-                      buffer->name);
-    if (fortran && buffer->flags & BUFFER_CUT)
-        return REFUSE(ValueError,
-                      "%s is Fortran-ordered, so its blocks are ambiguous. To cut it in memory order, as mpi4py does, "
-                      "pass a.T or [a, type]; "
-                      "for index order, pass a C-ordered copy",
-                      buffer->name);
-    buffer->strided = buffer->array;
-    buffer->array = (PyArrayObject *)PyArray_NewLikeArray(buffer->strided, NPY_CORDER, NULL, 0);
-    return buffer->array;
-}
-
-static inline enum outcome open_memory(struct buffer *buffer, PyObject *memory, bool bare, bool alone, size_t *bytes) {
-    int element = TYPE_UINT8;
-    buffer->bare = bare;
-    *bytes = 0;
-    if (!bare && (memory == Py_None || memory == py.bottom))
-        return OUTCOME_OK;
-    /* Given a datatype, mpi4py never looks at a buffer's format, which may be one that NumPy can't read. */
-    buffer->array = !bare && buffer->flags & BUFFER_STRICT ? view_bytes(memory) : NULL;
-    enum outcome outcome = buffer->array ? OUTCOME_OK : view_open(memory, buffer->name, &buffer->array, &element);
-    if (outcome != OUTCOME_OK)
-        return outcome;
-    PyArrayObject *array = buffer->array;
-    if ((element >= TYPE_OTHER || element == TYPE_BFLOAT16 || !PyArray_ISNOTSWAPPED(array)) &&
-        !check_dtype(buffer, element))
-        return OUTCOME_ERROR;
-    if (buffer->flags & BUFFER_WRITTEN && !PyArray_ISWRITEABLE(array))
-        return REFUSE(ValueError, "%s is read-only, and the result has to go there", buffer->name);
-    if (!PyArray_IS_C_CONTIGUOUS(array) && !check_order(buffer, alone))
-        return OUTCOME_ERROR;
-    size_t size = (size_t)PyArray_ITEMSIZE(array);
-    *bytes = size;
-    for (int k = 0; k < PyArray_NDIM(array); k++)
-        *bytes *= (size_t)PyArray_DIM(array, k);
-    buffer->own.size = size;
-    buffer->own.extent = buffer->own.high = (ptrdiff_t)size;
-    buffer->own.low = 0;
-    buffer->own.element = element;
-    buffer->own.dense = true;
-    return OUTCOME_OK;
-}
-
-static uintptr_t address_of(const struct buffer *buffer) {
-    return buffer->array ? (uintptr_t)PyArray_DATA(buffer->array) : 0;
-}
-
 static bool read_integer(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *value) {
-    if (!PyIndex_Check(object))
+    if (!PyLong_CheckExact(object) && !PyIndex_Check(object))
         return REFUSE(TypeError, "%s: a %s must be an integer, not %R", name, what, Py_TYPE(object));
     *value = PyNumber_AsSsize_t(object, NULL);
     if (*value == -1 && PyErr_Occurred())
@@ -134,10 +67,16 @@ static bool read_integer(const char *name, PyObject *object, const char *what, b
     return signed_ok || *value >= 0 || REFUSE(ValueError, "%s has the negative %s %zd", name, what, *value);
 }
 
+static bool refuse_null(const struct buffer *buffer) {
+    return REFUSE(ValueError, "%s: the datatype is MPI.DATATYPE_NULL; has it been freed?", buffer->name);
+}
+
 static bool count_items(const struct buffer *buffer, const struct datatype *type, size_t bytes, size_t *count) {
     *count = 0;
     if (bytes == 0)
         return true;
+    if (type == &datatype_null)
+        return refuse_null(buffer);
     if (type->extent <= 0 || bytes % (size_t)type->extent)
         return REFUSE(ValueError, "%s has %zu bytes, which is no whole number of items of extent %zd; give a count",
                       buffer->name, bytes, type->extent);
@@ -145,23 +84,24 @@ static bool count_items(const struct buffer *buffer, const struct datatype *type
     return true;
 }
 
-/* `offset` is in bytes, of a buffer with `bytes` of them. Like mpi4py, a wrapped communicator trusts the counts. */
+/* `offset` is in bytes. Like mpi4py, a strict call trusts the counts. */
 static bool place(const struct buffer *buffer, struct items *items, const struct datatype *type, __int128 count,
-                  __int128 offset, size_t bytes) {
-    *items = (struct items){address_of(buffer) + (uintptr_t)offset, (size_t)count, type};
+                  __int128 offset) {
+    *items = (struct items){buffer->base + (uintptr_t)offset, (size_t)count, type};
     if (count == 0 || type->size == 0)
-        return true;
+        return count == 0 || type != &datatype_null || refuse_null(buffer);
     if (count > PTRDIFF_MAX || count * (__int128)type->size > MOST_BYTES)
         return REFUSE(ValueError, "%s: the count is beyond the array", buffer->name);
     __int128 reach = (count - 1) * type->extent;
     __int128 low = offset + type->low + (reach < 0 ? reach : 0), high = offset + type->high + (reach > 0 ? reach : 0);
-    if (!buffer->array)
+    if (buffer->flags & BUFFER_ABSOLUTE)
         return low >= 4096 || REFUSE(ValueError, "%s has no memory, but a count of %zu", buffer->name, items->count);
-    if (buffer->flags & BUFFER_STRICT || (low >= 0 && high <= (__int128)bytes))
+    if ((buffer->flags & (BUFFER_STRICT | BUFFER_UNTOUCHED)) == BUFFER_STRICT ||
+        (low >= 0 && high <= (__int128)buffer->length))
         return true;
     return REFUSE(ValueError,
                   "%s is too small: the count and displacement reach bytes %lld to %lld, beyond the array of %zu bytes",
-                  buffer->name, (long long)low, (long long)high, bytes);
+                  buffer->name, (long long)low, (long long)high, buffer->length);
 }
 
 static bool divides(const struct buffer *buffer, size_t count, size_t blocks) {
@@ -170,10 +110,9 @@ static bool divides(const struct buffer *buffer, size_t count, size_t blocks) {
                   buffer->name, count, blocks);
 }
 
-static bool read_whole(struct buffer *buffer, const struct spec *spec, const struct datatype *type, size_t bytes,
-                       size_t blocks) {
+static bool read_whole(struct buffer *buffer, const struct spec *spec, const struct datatype *type, size_t blocks) {
     Py_ssize_t skipped = 0, count;
-    size_t total;
+    size_t total, bytes = buffer->length;
     if (spec->offsets && !read_integer(buffer->name, spec->offsets, "displacement", false, &skipped))
         return false;
     __int128 offset = (__int128)skipped * type->extent;
@@ -182,30 +121,64 @@ static bool read_whole(struct buffer *buffer, const struct spec *spec, const str
                       bytes);
     if (spec->counts)
         return read_integer(buffer->name, spec->counts, "count", false, &count) &&
-               place(buffer, &buffer->whole, type, (__int128)count * (__int128)blocks, offset, bytes);
+               place(buffer, &buffer->whole, type, (__int128)count * (__int128)blocks, offset);
     return count_items(buffer, type, bytes - (size_t)offset, &total) && divides(buffer, total, blocks) &&
-           place(buffer, &buffer->whole, type, total, offset, bytes);
+           place(buffer, &buffer->whole, type, total, offset);
+}
+
+/* Item `k` of anything with a length, as mpi4py reads it. */
+static inline PyObject *item_of(PyObject *object, int k) {
+    if (PyList_CheckExact(object))
+        return Py_XNewRef(PyList_GetItem(object, k));
+    if (PyTuple_CheckExact(object))
+        return Py_XNewRef(PyTuple_GetItem(object, k));
+    PyObject *key = PyLong_FromLong(k), *item = key ? PyObject_GetItem(object, key) : NULL;
+    Py_XDECREF(key);
+    return item;
+}
+
+static bool has_one_per_rank(const char *name, PyObject *object, const char *what, int size) {
+    Py_ssize_t length = PyObject_Size(object);
+    if (length < 0)
+        return PyErr_ExceptionMatches(PyExc_TypeError) &&
+               REFUSE(TypeError, "%s: the %ss must be a sequence, not %R", name, what, Py_TYPE(object));
+    return length == size || REFUSE(ValueError, "%s has %zd %ss for %d ranks", name, length, what, size);
+}
+
+/* False for an array that has to be read item by item, or refused. */
+static bool copy_integers(PyArrayObject *array, bool signed_ok, Py_ssize_t *values, int size) {
+    int element = view_element(PyArray_DESCR(array));
+    if (PyArray_NDIM(array) != 1 || !PyArray_ISBEHAVED_RO(array) || (element != TYPE_INT32 && element != TYPE_INT64))
+        return false;
+    for (int k = 0; k < size; k++) {
+        const void *item = PyArray_GETPTR1(array, k);
+        values[k] = element == TYPE_INT32 ? *(const int32_t *)item : *(const int64_t *)item;
+        if (values[k] < 0 && !signed_ok)
+            return false;
+    }
+    return true;
 }
 
 bool buffer_read_list(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *values,
                       int size) {
-    bool is_array = PyArray_Check(object) && PyArray_NDIM((PyArrayObject *)object) == 1;
-    PyObject *list = is_array                   ? PyArray_ToList((PyArrayObject *)object)
-                     : PySequence_Check(object) ? PySequence_List(object)
-                                                : NULL;
-    if (!list)
-        return !PyErr_Occurred() &&
-               REFUSE(TypeError, "%s: the %ss must be a sequence, not %R", name, what, Py_TYPE(object));
-    bool good = PyList_Size(list) == size ||
-                REFUSE(ValueError, "%s has %zd %ss for %d ranks", name, PyList_Size(list), what, size);
-    for (int k = 0; good && k < size; k++)
-        good = read_integer(name, PyList_GetItem(list, k), what, signed_ok, &values[k]);
-    Py_DECREF(list);
+    bool good = has_one_per_rank(name, object, what, size);
+    if (good && PyArray_CheckExact(object) && copy_integers((PyArrayObject *)object, signed_ok, values, size))
+        return true;
+    for (int k = 0; good && k < size; k++) {
+        PyObject *item = item_of(object, k);
+        good = item && read_integer(name, item, what, signed_ok, &values[k]);
+        Py_XDECREF(item);
+    }
     return good;
 }
 
+/* Arrays and tensors of any shape claim to be integers. */
 static bool is_scalar(PyObject *object) {
-    return PyArray_Check(object) ? PyArray_NDIM((PyArrayObject *)object) == 0 : PyIndex_Check(object);
+    if (!PyIndex_Check(object))
+        return false;
+    bool has_length = PySequence_Check(object) && PySequence_Size(object) >= 0;
+    PyErr_Clear();
+    return !has_length;
 }
 
 /* Returns room for a count and a displacement per rank. */
@@ -229,8 +202,7 @@ bool buffer_narrow(struct buffer *buffer, const struct items *kept, int blocks) 
     return true;
 }
 
-static bool read_v(struct buffer *buffer, const struct spec *spec, const struct datatype *type, size_t bytes,
-                   int size) {
+static bool read_v(struct buffer *buffer, const struct spec *spec, const struct datatype *type, int size) {
     Py_ssize_t *counts = make_parts(buffer, size), count = 0, step = 0;
     size_t total = 0;
     if (!counts)
@@ -240,7 +212,7 @@ static bool read_v(struct buffer *buffer, const struct spec *spec, const struct 
          lists_offsets = spec->offsets && !is_scalar(spec->offsets);
     if (lists_counts   ? !buffer_read_list(buffer->name, spec->counts, "count", false, counts, size)
         : spec->counts ? !read_integer(buffer->name, spec->counts, "count", false, &count)
-                       : !count_items(buffer, type, bytes, &total))
+                       : !count_items(buffer, type, buffer->length, &total))
         return false;
     if (lists_offsets ? !buffer_read_list(buffer->name, spec->offsets, "displacement", true, offsets, size)
                       : spec->offsets && !read_integer(buffer->name, spec->offsets, "displacement", true, &step))
@@ -249,49 +221,46 @@ static bool read_v(struct buffer *buffer, const struct spec *spec, const struct 
     for (int k = 0; k < size; k++) {
         if (!lists_counts)
             counts[k] = spec->counts ? count : (Py_ssize_t)(total / (size_t)size + (total % (size_t)size > (size_t)k));
-        if (!place(buffer, &buffer->parts[k], type, counts[k], (lists_offsets ? offsets[k] : next) * type->extent,
-                   bytes))
+        if (!place(buffer, &buffer->parts[k], type, counts[k], (lists_offsets ? offsets[k] : next) * type->extent))
             return false;
         next += spec->offsets ? step : counts[k];
     }
     return true;
 }
 
-static bool read_w(struct buffer *buffer, const struct spec *spec, size_t bytes, int size) {
+static bool read_w(struct buffer *buffer, const struct spec *spec, int size) {
     Py_ssize_t *counts = make_parts(buffer, size);
     bool listed = spec->counts || spec->offsets;
     if (!counts)
         return false;
     Py_ssize_t *offsets = counts + size;
-    if (!spec->types || !PySequence_Check(spec->types) || (listed && !(spec->counts && spec->offsets)))
+    if (!spec->types || (listed && !(spec->counts && spec->offsets)))
         return REFUSE(TypeError, "%s must be [buffer, datatypes] or [buffer, (counts, displacements), datatypes]",
                       buffer->name);
     if (listed && !(buffer_read_list(buffer->name, spec->counts, "count", false, counts, size) &&
                     buffer_read_list(buffer->name, spec->offsets, "displacement", true, offsets, size)))
         return false;
-    PyObject *types = PySequence_Tuple(spec->types);
-    bool good = types && (PyTuple_Size(types) == size || REFUSE(ValueError, "%s has %zd datatypes for %d ranks",
-                                                                buffer->name, PyTuple_Size(types), size));
+    bool good = has_one_per_rank(buffer->name, spec->types, "datatype", size);
     for (int k = 0; good && k < size; k++) {
-        const struct datatype *type = datatype_of(PyTuple_GetItem(types, k), buffer->name);
-        good = type && place(buffer, &buffer->parts[k], type, listed ? counts[k] : 1, listed ? offsets[k] : 0, bytes);
+        PyObject *item = item_of(spec->types, k);
+        const struct datatype *type = item ? datatype_of(item, buffer->name) : NULL;
+        Py_XDECREF(item);
+        good = type && place(buffer, &buffer->parts[k], type, listed ? counts[k] : 1, listed ? offsets[k] : 0);
     }
-    Py_XDECREF(types);
     return good;
 }
 
 static enum outcome read_spec(struct buffer *buffer, PyObject *object, char form, size_t blocks) {
     struct spec spec;
-    size_t bytes;
     enum outcome outcome = split(&spec, object, buffer->name, form)
-                               ? open_memory(buffer, spec.memory, !spec.types, !spec.tuple, &bytes)
+                               ? buffer_open(buffer, spec.memory, !spec.types, !spec.tuple)
                                : OUTCOME_ERROR;
     if (outcome == OUTCOME_OK && form == 'w') {
-        outcome = read_w(buffer, &spec, bytes, (int)blocks);
+        outcome = read_w(buffer, &spec, (int)blocks);
     } else if (outcome == OUTCOME_OK) {
         const struct datatype *type = spec.types ? datatype_of(spec.types, buffer->name) : &buffer->own;
-        outcome = type && (form ? read_v(buffer, &spec, type, bytes, (int)blocks)
-                                : read_whole(buffer, &spec, type, bytes, blocks));
+        buffer->given_type = spec.types;
+        outcome = type && (form ? read_v(buffer, &spec, type, (int)blocks) : read_whole(buffer, &spec, type, blocks));
     }
     Py_XDECREF(spec.tuple);
     Py_XDECREF(spec.pair);
@@ -299,15 +268,15 @@ static enum outcome read_spec(struct buffer *buffer, PyObject *object, char form
 }
 
 enum outcome buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks) {
-    size_t bytes, count = 1;
+    size_t count;
     buffer->part_count = 1;
     if (!PyArray_CheckExact(spec))
         return read_spec(buffer, spec, 0, blocks);
-    if (open_memory(buffer, spec, true, true, &bytes) != OUTCOME_OK)
+    buffer->bare = true;
+    buffer->array = (PyArrayObject *)Py_NewRef(spec);
+    if (!buffer_open_array(buffer, true, &count))
         return OUTCOME_ERROR;
-    for (int k = 0; k < PyArray_NDIM(buffer->array); k++)
-        count *= (size_t)PyArray_DIM(buffer->array, k);
-    buffer->whole = (struct items){address_of(buffer), count, &buffer->own};
+    buffer->whole = (struct items){buffer->base, count, &buffer->own};
     return divides(buffer, count, blocks);
 }
 

@@ -2,12 +2,42 @@
 
 #include <limits.h>
 
+const struct datatype datatype_null = {.element = TYPE_OTHER, .dense = true};
+const struct datatype datatype_byte = {.size = 1, .extent = 1, .high = 1, .element = TYPE_UINT8, .dense = true};
+
+/* Predefined datatypes last as long as MPI does. There is no limit to the Create_f90 ones. */
+enum { BUCKET_BITS = 8 };
+static struct entry {
+    struct entry *next;
+    struct datatype type;
+} *buckets[1 << BUCKET_BITS];
+
+static struct entry **bucket_of(mpi_handle handle) {
+    return &buckets[handle * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
+}
+
+const struct datatype *datatype_predefined(mpi_handle handle) {
+    for (const struct entry *entry = *bucket_of(handle); entry; entry = entry->next)
+        if (entry->type.handle == handle)
+            return &entry->type;
+    return NULL;
+}
+
+bool datatype_remember(struct datatype *predefined) {
+    PyObject *answer = PyObject_CallMethod(py.support, "element_of_handle", "k", predefined->handle);
+    bool known = answer && PyArg_Parse(answer, "i", &predefined->element);
+    Py_XDECREF(answer);
+    struct entry *entry = known ? malloc(sizeof *entry) : NULL, **bucket = bucket_of(predefined->handle);
+    if (!entry)
+        return known && PyErr_NoMemory();
+    *entry = (struct entry){*bucket, *predefined};
+    *bucket = entry;
+    return true;
+}
+
 /* Handles of derived datatypes are reused, so each keeps its description in an attribute, which dies with it. */
 static int attribute_key;
 static bool has_key;
-
-enum { NAMED_SLOTS = 256 };
-static const struct datatype *named[NAMED_SLOTS];
 
 static int forget(mpi_handle handle, int key, void *value, void *extra) {
     (void)handle, (void)key, (void)extra;
@@ -15,92 +45,61 @@ static int forget(mpi_handle handle, int key, void *value, void *extra) {
     return 0;
 }
 
-static bool read_levels(struct datatype *type, size_t run, PyObject *levels) {
-    struct region region;
-    region_set(&region, NULL, run);
-    type->opaque = levels == Py_None;
-    for (Py_ssize_t k = 0; !type->opaque && k < PyList_Size(levels); k++) {
-        Py_ssize_t count, stride;
-        if (!PyArg_ParseTuple(PyList_GetItem(levels, k), "nn", &count, &stride))
-            return false;
-        type->opaque = !region_repeat(&region, (size_t)count, stride);
-    }
-    type->opaque |= region.bytes != type->size;
-    type->layout = region.layout;
-    type->dense = !type->opaque && !type->layout.depth && !type->first_run && type->extent == (ptrdiff_t)type->size;
-    return true;
-}
-
-static struct datatype *describe(PyObject *object, mpi_handle handle, int *is_named) {
-    PyObject *answer = PyObject_CallMethod(py.support, "describe", "(O)", object), *levels;
-    struct datatype type = {.handle = handle}, *kept = NULL;
-    size_t run;
-    if (answer &&
-        PyArg_ParseTuple(answer, "pnnnninnO", is_named, &type.size, &type.extent, &type.low, &type.high, &type.element,
-                         &type.first_run, &run, &levels) &&
-        read_levels(&type, run, levels)) {
-        if ((kept = malloc(sizeof type)))
-            *kept = type;
-        else
-            PyErr_NoMemory();
-    }
-    Py_XDECREF(answer);
-    return kept;
-}
-
-static const struct datatype **named_slot(mpi_handle handle) {
-    size_t slot = handle * 0x9e3779b97f4a7c15u >> 40;
-    while (named[slot % NAMED_SLOTS] && named[slot % NAMED_SLOTS]->handle != handle)
-        slot++; /* MPI names far fewer types than there are slots */
-    return &named[slot % NAMED_SLOTS];
-}
-
 static const struct datatype *attribute_of(mpi_handle handle) {
     const struct datatype *type = NULL;
     int found = 0;
-    return has_key && handle != mpi.is.null_type && mpi.Type_get_attr(handle, attribute_key, &type, &found) == 0 &&
-                   found
-               ? type
-               : NULL;
+    return has_key && mpi.Type_get_attr(handle, attribute_key, &type, &found) == 0 && found ? type : NULL;
+}
+
+static const struct datatype *attach(const struct datatype *type) {
+    struct datatype *kept = malloc(sizeof *kept);
+    int code = 0;
+    if (!kept)
+        return (void *)PyErr_NoMemory();
+    *kept = *type;
+    if (!has_key)
+        has_key = !(code = mpi.Type_create_keyval(mpi_never_copy, forget, &attribute_key, NULL));
+    if (!code && !(code = mpi.Type_set_attr(type->handle, attribute_key, kept)))
+        return kept;
+    free(kept);
+    raise_mpi(code);
+    return NULL;
 }
 
 static const struct datatype *look_up(PyObject *object) {
     mpi_handle handle = mpi_read_handle(py.datatype_handle(object));
-    const struct datatype *known = *named_slot(handle);
-    int is_named, code = 0;
+    const struct datatype *known = handle == mpi.is.null_type ? &datatype_null : datatype_predefined(handle);
+    struct datatype type;
     if (known || (known = attribute_of(handle)))
         return known;
-    struct datatype *type = describe(object, handle, &is_named);
-    if (!type)
+    if (!datatype_decode(handle, &type))
         return NULL;
-    if ((known = *named_slot(handle)) || (known = attribute_of(handle))) { /* another thread was quicker */
-        free(type);
-        return known;
-    }
-    if (is_named)
-        return *named_slot(handle) = type;
-    if (!has_key)
-        has_key = !(code = mpi.Type_create_keyval(mpi_never_copy, forget, &attribute_key, NULL));
-    if (!code && !(code = mpi.Type_set_attr(handle, attribute_key, type)))
-        return type;
-    free(type);
-    raise_mpi(code);
-    return NULL;
+    /* Decoding may call Python, and so let another thread be quicker. */
+    known = type.predefined ? datatype_predefined(handle) : attribute_of(handle);
+    return known ? known : attach(&type);
 }
 
 const struct datatype *datatype_of(PyObject *object, const char *name) {
     if (PyObject_TypeCheck(object, py.datatype_type))
         return look_up(object);
-    PyObject *named_type = PyObject_CallMethod(py.support, "datatype_named", "Os", object, name);
-    const struct datatype *type = named_type ? look_up(named_type) : NULL;
-    Py_XDECREF(named_type);
+    if (!PyUnicode_Check(object))
+        return (void *)PyErr_Format(PyExc_TypeError, "%s: the datatype must be an MPI.Datatype or a type code, not %R",
+                                    name, object);
+    static PyObject *codes;
+    if (!codes && !(codes = PyDict_New()))
+        return NULL;
+    PyObject *named = PyDict_GetItem(codes, object);
+    if (named)
+        return look_up(named);
+    named = PyObject_CallMethod(py.support, "datatype_named", "Os", object, name);
+    const struct datatype *type = named && PyDict_SetItem(codes, object, named) == 0 ? look_up(named) : NULL;
+    Py_XDECREF(named);
     return type;
 }
 
 bool items_shorten(struct items *items, size_t bytes) {
-    static const struct datatype byte = {.size = 1, .extent = 1, .high = 1, .element = TYPE_UINT8, .dense = true};
     if (items->type->dense)
-        items->type = &byte;
+        items->type = &datatype_byte;
     items->count = bytes / items->type->size;
     return items_bytes(items) == bytes;
 }

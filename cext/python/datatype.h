@@ -8,6 +8,7 @@ struct datatype {
     ptrdiff_t extent;
     ptrdiff_t low, high; /* the bytes that one item touches */
     int element;
+    bool predefined;
     bool dense;  /* items are plain bytes, end to end from the address */
     bool opaque; /* only the library can pack it; else `first_run` and `layout` describe one item */
     ptrdiff_t first_run;
@@ -17,6 +18,15 @@ struct datatype {
 
 /* Of an MPI.Datatype or a type code; valid while the datatype is. NULL after an exception. */
 const struct datatype *datatype_of(PyObject *object, const char *name);
+
+/* What MPI.DATATYPE_NULL stands for. It has no bytes. */
+extern const struct datatype datatype_null;
+extern const struct datatype datatype_byte;
+
+/* Between datatype.c, which keeps what is known of each handle, and datatype_decode.c. False after an exception. */
+bool datatype_decode(mpi_handle handle, struct datatype *type);
+bool datatype_remember(struct datatype *predefined);           /* fills in its element */
+const struct datatype *datatype_predefined(mpi_handle handle); /* NULL unless it was remembered */
 
 struct items {
     uintptr_t address; /* an integer, since offsets from MPI.BOTTOM start at 0 */

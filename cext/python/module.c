@@ -4,6 +4,7 @@
 #include "base/reduce.h"
 #include "python/allocator.h"
 #include "python/binding.h"
+#include "python/describe.h"
 #include "python/entry.h"
 #include "python/patch.h"
 #include "python/rows.h"
@@ -26,7 +27,8 @@ PyMODINIT_FUNC PyInit__calls(void) {
     entry_start();
     PyObject *module = signatures_start() ? PyModule_Create(&definition) : NULL;
     if (module &&
-        (PyModule_AddFunctions(module, binding_functions) || PyModule_AddFunctions(module, allocator_functions)))
+        (PyModule_AddFunctions(module, binding_functions) || PyModule_AddFunctions(module, describe_functions) ||
+         PyModule_AddFunctions(module, allocator_functions)))
         Py_CLEAR(module);
     if (module && PyModule_AddFunctions(module, patch_functions))
         Py_CLEAR(module);

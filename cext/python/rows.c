@@ -191,17 +191,16 @@ DEFINE_ENTRY(add, ADD_ROWS)
 static PyObject *view(PyObject *module, PyObject *object) {
     (void)module;
     PyArrayObject *array;
-    int element;
     if (!state_ready())
         return NULL;
     if (!PyArray_Check(object) && !PyObject_CheckBuffer(object) &&
         !PyObject_HasAttrString(object, "__dlpack_device__") &&
         !PyObject_HasAttrString(object, "__cuda_array_interface__"))
         return PyErr_Format(PyExc_TypeError, "x must be an array, not %R", Py_TYPE(object));
-    enum outcome outcome = view_open(object, "x", &array, &element);
+    enum outcome outcome = view_array(object, "x", &array);
     if (outcome != OUTCOME_OK)
         return outcome == OUTCOME_DEVICE ? Py_NewRef(Py_None) : NULL;
-    return Py_BuildValue("Nin", array, element, row_bytes(array));
+    return Py_BuildValue("Nin", array, view_element(PyArray_DESCR(array)), row_bytes(array));
 }
 
 #define FAST(function) (PyCFunction)(void (*)(void)) function, METH_FASTCALL

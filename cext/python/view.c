@@ -17,14 +17,30 @@ struct dl_versioned {
     struct dl_tensor tensor;
 };
 
-enum { DL_CPU = 1, DL_CUDA_HOST = 3 };
+enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11 };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
 enum { DL_READ_ONLY = 1, MOST_DIMENSIONS = 32 };
+
+/* Without ml_dtypes, bfloat16 is a structure of two bytes with one field of that name. */
+static PyArray_Descr *bfloat16_structure(void) {
+    static PyArray_Descr *dtype;
+    PyObject *fields = dtype ? NULL : Py_BuildValue("[(ss)]", "bfloat16", "V2");
+    if (fields)
+        PyArray_DescrConverter(fields, &dtype);
+    Py_XDECREF(fields);
+    return dtype;
+}
 
 int view_rare_element(PyArray_Descr *dtype) {
     static int bfloat16 = -1; /* ml_dtypes gets its number when it is imported */
     if (dtype->type_num == NPY_HALF)
         return TYPE_FLOAT16;
+    if (dtype->type_num == NPY_VOID) {
+        PyArray_Descr *structure = bfloat16_structure();
+        bool same = structure && PyArray_EquivTypes(dtype, structure);
+        PyErr_Clear();
+        return same ? TYPE_BFLOAT16 : TYPE_OTHER;
+    }
     if (bfloat16 < 0 && dtype->type_num >= NPY_USERDEF) {
         PyObject *name = PyType_GetName(dtype->typeobj);
         if (name && PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0)
@@ -38,9 +54,12 @@ int view_rare_element(PyArray_Descr *dtype) {
 static PyArray_Descr *dtype_of(const struct dl_tensor *tensor) {
     static const char kinds[] = {
         [DL_INT] = 'i', [DL_UINT] = 'u', [DL_FLOAT] = 'f', [DL_COMPLEX] = 'c', [DL_BOOL] = 'b'};
-    bool plain = tensor->lanes == 1 && tensor->code < sizeof kinds && kinds[tensor->code] &&
-                 !(tensor->code == DL_COMPLEX && tensor->bits < 64);
-    PyObject *text = PyUnicode_FromFormat("%c%d", plain ? kinds[tensor->code] : 'V', tensor->bits / 8 * tensor->lanes);
+    if (tensor->code == DL_BFLOAT && tensor->bits == 16 && tensor->lanes == 1)
+        return (PyArray_Descr *)Py_XNewRef((PyObject *)bfloat16_structure());
+    int bytes = (tensor->bits * tensor->lanes + 7) / 8;
+    int code = tensor->code == DL_FLOAT && tensor->lanes == 2 ? DL_COMPLEX : tensor->lanes == 1 ? tensor->code : -1;
+    bool plain = (size_t)code < sizeof kinds && kinds[code] && tensor->bits >= 8 && !(code == DL_COMPLEX && bytes < 8);
+    PyObject *text = PyUnicode_FromFormat("%c%d", plain ? kinds[code] : 'V', bytes);
     PyArray_Descr *dtype = NULL;
     if (text)
         PyArray_DescrConverter(text, &dtype);
@@ -49,29 +68,29 @@ static PyArray_Descr *dtype_of(const struct dl_tensor *tensor) {
 }
 
 /* NumPy's own import lacks bfloat16. The capsule stays unconsumed as the array's base, and so frees the tensor. */
-static bool wrap_capsule(PyObject *capsule, const char *name, PyArrayObject **array, int *element) {
+PyArrayObject *view_capsule(PyObject *capsule, const char *name) {
     bool versioned = PyCapsule_IsValid(capsule, "dltensor_versioned");
     struct dl_versioned *managed = versioned ? PyCapsule_GetPointer(capsule, "dltensor_versioned") : NULL;
     const struct dl_tensor *tensor = versioned ? &managed->tensor : PyCapsule_GetPointer(capsule, "dltensor");
     npy_intp shape[MOST_DIMENSIONS], strides[MOST_DIMENSIONS];
     if (!tensor)
-        return false;
-    if ((versioned && managed->major != 1) || tensor->ndim < 0 || tensor->ndim > MOST_DIMENSIONS || tensor->bits % 8)
-        return REFUSE(TypeError, "%s is a kind of DLPack tensor that acoll can't read", name);
+        return NULL;
+    if ((versioned && managed->major != 1) || tensor->ndim < 0 || tensor->ndim > MOST_DIMENSIONS)
+        return (void *)PyErr_Format(PyExc_TypeError, "%s is a kind of DLPack tensor that acoll can't read", name);
     for (int k = 0; k < tensor->ndim; k++) {
         shape[k] = tensor->shape[k];
-        strides[k] = tensor->strides ? tensor->strides[k] * (tensor->bits / 8 * tensor->lanes) : 0;
+        strides[k] = tensor->strides ? tensor->strides[k] * ((tensor->bits * tensor->lanes + 7) / 8) : 0;
     }
     PyArray_Descr *dtype = dtype_of(tensor);
     if (!dtype)
-        return false;
-    *element =
-        tensor->code == DL_BFLOAT && tensor->bits == 16 && tensor->lanes == 1 ? TYPE_BFLOAT16 : view_element(dtype);
+        return NULL;
     int flags = !tensor->data || (versioned && managed->flags & DL_READ_ONLY) ? 0 : NPY_ARRAY_WRITEABLE;
-    *array = (PyArrayObject *)PyArray_NewFromDescr(
+    PyArrayObject *array = (PyArrayObject *)PyArray_NewFromDescr(
         &PyArray_Type, dtype, tensor->ndim, shape, tensor->strides && tensor->data ? strides : NULL,
         tensor->data ? tensor->data + tensor->byte_offset : NULL, flags, NULL);
-    return *array && (!tensor->data || PyArray_SetBaseObject(*array, Py_NewRef(capsule)) == 0);
+    if (array && tensor->data && PyArray_SetBaseObject(array, Py_NewRef(capsule)) < 0)
+        Py_CLEAR(array);
+    return array;
 }
 
 static PyObject *export_tensor(PyObject *object) {
@@ -88,54 +107,46 @@ static PyObject *export_tensor(PyObject *object) {
     return capsule;
 }
 
-static enum outcome open_dlpack(PyObject *object, const char *name, PyArrayObject **array, int *element) {
+static enum outcome open_dlpack(PyObject *object, const char *name, PyArrayObject **array) {
     PyObject *device = PyObject_CallMethod(object, "__dlpack_device__", NULL);
     int type, id, parsed = device && PyArg_Parse(device, "(ii)", &type, &id);
     Py_XDECREF(device);
     if (!parsed)
         return OUTCOME_ERROR;
-    if (type != DL_CPU && type != DL_CUDA_HOST)
+    if (type != DL_CPU && type != DL_CUDA_HOST && type != DL_ROCM_HOST)
         return OUTCOME_DEVICE;
     PyObject *capsule = export_tensor(object);
-    bool wrapped = capsule && wrap_capsule(capsule, name, array, element);
+    *array = capsule ? view_capsule(capsule, name) : NULL;
     Py_XDECREF(capsule);
-    return wrapped ? OUTCOME_OK : OUTCOME_ERROR;
+    return *array ? OUTCOME_OK : OUTCOME_ERROR;
 }
 
-static enum outcome open_buffer(PyObject *object, PyArrayObject **array, int *element) {
-    if (PyObject_TypeCheck(object, py.raw_buffer_type)) {
-        PyObject *answer = PyObject_CallMethod(py.support, "is_device_address", "(O)", object);
-        Py_XDECREF(answer);
-        if (answer != Py_False)
-            return answer ? OUTCOME_DEVICE : OUTCOME_ERROR;
+enum outcome view_locate(PyObject *object) {
+    if (!PyObject_TypeCheck(object, py.raw_buffer_type))
+        return OUTCOME_OK;
+    PyObject *answer = PyObject_CallMethod(py.support, "is_device_address", "(O)", object);
+    Py_XDECREF(answer);
+    return answer == Py_False ? OUTCOME_OK : answer ? OUTCOME_DEVICE : OUTCOME_ERROR;
+}
+
+enum outcome view_array(PyObject *object, const char *name, PyArrayObject **array) {
+    if (PyArray_Check(object)) {
+        *array = (PyArrayObject *)Py_NewRef(object);
+        return OUTCOME_OK;
     }
-    PyObject *memory = PyMemoryView_FromObject(object);
-    *array = memory ? (PyArrayObject *)PyArray_FromAny(memory, NULL, 0, 0, 0, NULL) : NULL;
-    Py_XDECREF(memory);
-    if (!*array)
-        return OUTCOME_ERROR;
-    *element = view_element(PyArray_DESCR(*array));
-    return OUTCOME_OK;
-}
-
-PyArrayObject *view_bytes(PyObject *object) {
-    if (PyArray_Check(object) || !PyObject_CheckBuffer(object) || PyObject_TypeCheck(object, py.raw_buffer_type))
-        return NULL;
-    PyObject *array = PyArray_FromBuffer(object, PyArray_DescrFromType(NPY_UINT8), -1, 0);
-    if (!array)
-        PyErr_Clear();
-    return (PyArrayObject *)array;
-}
-
-enum outcome view_open_other(PyObject *object, const char *name, PyArrayObject **array, int *element) {
+    enum outcome outcome = view_locate(object);
+    if (outcome != OUTCOME_OK)
+        return outcome;
     if (PyObject_CheckBuffer(object)) {
-        enum outcome outcome = open_buffer(object, array, element);
-        if (outcome != OUTCOME_ERROR)
-            return outcome;
+        PyObject *memory = PyMemoryView_FromObject(object);
+        *array = memory ? (PyArrayObject *)PyArray_FromAny(memory, NULL, 0, 0, 0, NULL) : NULL;
+        Py_XDECREF(memory);
+        if (*array)
+            return OUTCOME_OK;
         PyErr_Clear(); /* GPU arrays may have the protocol only to refuse it */
     }
     if (PyObject_HasAttrString(object, "__dlpack_device__"))
-        return open_dlpack(object, name, array, element);
+        return open_dlpack(object, name, array);
     if (PyObject_HasAttrString(object, "__cuda_array_interface__"))
         return OUTCOME_DEVICE;
     PyErr_Format(PyExc_TypeError,

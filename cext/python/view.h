@@ -1,4 +1,4 @@
-/* Any object with memory, as a NumPy array. */
+/* Any object with memory, as an address and a size, or as a NumPy array. */
 #pragma once
 #include "python/state.h"
 
@@ -9,11 +9,14 @@ enum outcome {
     OUTCOME_REFUSED, /* raised, but mpi4py would hand such a call to the library */
 };
 
-/* Sets a new reference, and what its elements are. `name` is for messages. */
-enum outcome view_open_other(PyObject *object, const char *name, PyArrayObject **array, int *element);
+/* Sets a new reference. `name` is for messages. */
+enum outcome view_array(PyObject *object, const char *name, PyArrayObject **array);
 
-/* A contiguous buffer as plain bytes, whatever its format. NULL, with no exception, for anything else. */
-PyArrayObject *view_bytes(PyObject *object);
+/* An array at the address of a DLPack tensor, on whatever device that is. NULL after an exception. */
+PyArrayObject *view_capsule(PyObject *capsule, const char *name);
+
+/* OUTCOME_DEVICE if the object is an MPI.buffer of GPU memory. */
+enum outcome view_locate(PyObject *object);
 
 int view_rare_element(PyArray_Descr *dtype);
 
@@ -37,13 +40,4 @@ static inline int view_element(PyArray_Descr *dtype) {
                                      TYPE_COMPLEX128,
                                      TYPE_CLONGDOUBLE};
     return (unsigned)dtype->type_num < sizeof common ? common[dtype->type_num] : view_rare_element(dtype);
-}
-
-static inline enum outcome view_open(PyObject *object, const char *name, PyArrayObject **array, int *element) {
-    if (!PyArray_Check(object))
-        return view_open_other(object, name, array, element);
-    Py_INCREF(object);
-    *array = (PyArrayObject *)object;
-    *element = view_element(PyArray_DESCR(*array));
-    return OUTCOME_OK;
 }

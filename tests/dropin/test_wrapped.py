@@ -250,7 +250,7 @@ def test_one_rank_may_gather_less_than_its_block_or_from_within_the_result(comm)
 def test_a_call_that_only_one_rank_leaves_to_the_library_is_an_error(comm):
     x = np.zeros(5)
     with pytest.raises(acoll.MismatchError) as raised:
-        acoll.wrap(comm).Allreduce(x[:4], x[1:] if comm.rank else np.zeros(4))
+        acoll.wrap(comm).Allreduce(x, x if comm.rank else np.zeros(5))
     assert comm.rank == 0 or "overlap" in str(raised.value.__cause__)
 
 
