@@ -11,6 +11,7 @@ from acollpy.model import elements
 from acollpy.model.arguments import Arguments
 from acollpy.model.elements import refuse_elements, refuse_pairing
 from acollpy.model.errors import Error
+from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_read_only
 from acollpy.runtime import stats
 from acollpy.runtime.bootstrap import MpiBootstrap
 from acollpy.runtime.connect import handle_of
@@ -18,7 +19,7 @@ from acollpy.runtime.context import Context, context_of
 from acollpy.runtime.engine import calls, ffi, lib
 from acollpy.runtime.selection import STAGING
 
-__all__ = ["refuse_elements", "refuse_pairing"]
+__all__ = ["refuse_elements", "refuse_fortran_order", "refuse_objects", "refuse_pairing", "refuse_read_only"]
 
 # The library's type for each element. It never gets the half types, and bool as bytes has bitwise ops too.
 _LIBRARY_TYPES = (
@@ -90,15 +91,16 @@ def datatype_named(code: str, argument: str) -> MPI.Datatype:
 def element_of_handle(handle: int) -> int:
     """What a predefined datatype holds."""
     datatype = MPI.Datatype.fromhandle(handle)
-    name = datatype.name
-    if "BFLOAT16" in name:
-        return elements.ELEMENTS.index("bfloat16")
-    # Fortran's widest types have the size of C's long double, and other bits.
-    wide = {"f16": "longdouble", "c32": "clongdouble"} if "LONG_DOUBLE" in name else {}
     code = datatype.typestr
-    kind = {"i": "int", "u": "uint", "f": "float", "c": "complex"}.get(code[0])
-    element = wide.get(code, "bool" if code == "b1" else f"{kind}{8 * datatype.size}")
-    return elements.ELEMENTS.index(element if element in elements.ELEMENTS else "other")
+    if datatype == getattr(MPI, "BFLOAT16_T", None):
+        name = "bfloat16"
+    elif datatype in (MPI.LONG_DOUBLE, MPI.C_LONG_DOUBLE_COMPLEX, MPI.CXX_LONG_DOUBLE_COMPLEX):
+        # Fortran's widest types have the same sizes, and other bits.
+        name = "longdouble" if code[0] == "f" else "clongdouble"
+    else:
+        kind = {"i": "int", "u": "uint", "f": "float", "c": "complex"}.get(code[0])
+        name = "bool" if code == "b1" else f"{kind}{8 * datatype.size}"
+    return elements.ELEMENTS.index(name if name in elements.ELEMENTS else "other")
 
 
 def raise_mpi(code: int) -> None:

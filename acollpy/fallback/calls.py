@@ -4,57 +4,67 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from acollpy import catalog
-from acollpy.fallback.standins import stand_in
 from acollpy.model.arguments import Arguments, Buffer
-from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.collectives import Flow, InPlace
 from acollpy.model.elements import AVG
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
-def _receives(comm: "MPI.Comm", call: Arguments) -> bool:
+def roles(comm: "MPI.Comm", call: Arguments) -> tuple[bool, bool]:
+    """Whether this rank has an input, and whether it has an output."""
     from mpi4py import MPI
 
-    if call.collective not in ROOTED:
-        return True
-    is_root = call.root == (MPI.ROOT if comm.Is_inter() else comm.Get_rank())
-    return is_root if call.collective == "reduce" else not is_root and call.root != MPI.PROC_NULL
+    row = call.row
+    if not comm.Is_inter():
+        rank = comm.Get_rank()
+        sends = row.has_input(rank, call.root)
+        receives = bool(row.sources(rank, comm.Get_size(), call.root))
+        return sends, receives and not (sends and row.in_place is InPlace.ALWAYS)
+    if not row.rooted:
+        return True, True
+    is_root, faces_root = call.root == MPI.ROOT, call.root not in (MPI.ROOT, MPI.PROC_NULL)
+    return (faces_root, is_root) if row.flow is Flow.TO_ROOT else (is_root, faces_root)
 
 
-def _buffers(comm: "MPI.Comm", call: Arguments) -> tuple[Buffer, Buffer, Callable[[], None]]:
+def _with_stand_ins(comm: "MPI.Comm", call: Arguments) -> tuple[Buffer, Buffer, Callable[[], None]]:
+    """Spells in mpi4py's grammar what only acoll's has."""
     from mpi4py import MPI
 
-    if call.strict:
-        return call.sbuf, call.rbuf, lambda: None
-    collective, several = call.collective, comm.Is_inter() or comm.Get_size() > 1
-    gathers, transposes = collective.startswith("allgather"), collective.startswith("alltoall")
-    scatters = transposes or collective == "reduce_scatter_block"
-    sbuf = MPI.IN_PLACE if call.sbuf is call.rbuf and not gathers else call.sbuf
-    in_place = sbuf is None or sbuf is MPI.IN_PLACE
-    cut = gathers or transposes or (scatters and in_place)
-    opaque = collective in ("alltoall", "allgather", "bcast")  # The v forms count in elements.
-    sbuf, _ = stand_in(sbuf, "sbuf", written=False, cut=several and scatters, opaque=opaque)
-    name = "buf" if collective == "bcast" else "rbuf"
-    return sbuf, *stand_in(call.rbuf, name, written=_receives(comm, call), cut=several and cut, opaque=opaque)
+    from acollpy.fallback.standins import scratch_like, stand_in
+
+    row, sbuf, rbuf = call.row, call.sbuf, call.rbuf
+    sends, receives = roles(comm, call)
+    several = comm.Is_inter() or comm.Get_size() > 1
+    opaque = row.regular and not row.reduces  # Counts are in elements.
+    if row.in_place is InPlace.ALWAYS:
+        return None, *stand_in(rbuf, "buf", written=receives, cut=False, opaque=opaque)
+    in_place = row.in_place is InPlace.START and (sbuf is None or sbuf is MPI.IN_PLACE or sbuf is rbuf)
+    if in_place:  # MPI has that form only where there is an output.
+        sbuf = MPI.IN_PLACE if receives else rbuf
+    sbuf, _ = stand_in(
+        sbuf if sends else None, "sbuf", written=False, cut=several and row.input.per_rank, opaque=opaque
+    )
+    if not receives:  # mpi4py ignores the output buffer only off a root.
+        return sbuf, None if row.rooted else scratch_like(sbuf), lambda: None
+    cut = several and (row.input if in_place else row.output).per_rank
+    return sbuf, *stand_in(rbuf, "rbuf", written=True, cut=cut, opaque=opaque)
 
 
 def for_library(comm: "MPI.Comm", call: Arguments) -> tuple[list[object], Callable[[], None]]:
     """What mpi4py's method for the collective takes after the communicator, and what delivers the result afterwards."""
     from mpi4py import MPI
 
-    collective = call.collective
-    sbuf, rbuf, deliver = _buffers(comm, call)
-    values: list[object] = {"barrier": [], "bcast": [rbuf]}.get(collective, [sbuf, rbuf])
-    if collective in REDUCTIONS:
-        values.append(MPI.SUM if call.op is None and not call.strict else call.op)
-    return [*values, call.root] if collective in ROOTED else values, deliver
+    as_given = call.strict or not call.row.moves_data
+    sbuf, rbuf, deliver = (call.sbuf, call.rbuf, lambda: None) if as_given else _with_stand_ins(comm, call)
+    op = MPI.SUM if call.op is None and not call.strict else call.op
+    values = {"sbuf": sbuf, "rbuf": rbuf, "buf": rbuf, "counts": call.counts, "op": op, "root": call.root}
+    return [values[name] for name in call.row.parameters], deliver
 
 
 def call_library(comm: "MPI.Comm", call: Arguments, why: str) -> None:
     """Make the call through mpi4py. `why` tells a caller who insists on something else why that can't be."""
-    from mpi4py import MPI
-
     from acollpy.fallback.methods import original
 
     if call.algorithm is not None:
@@ -63,9 +73,6 @@ def call_library(comm: "MPI.Comm", call: Arguments, why: str) -> None:
             raise ValueError(f"{call.collective} can't run {str(forced)!r} here: {why}")
     if call.op is AVG:
         raise TypeError(f"op can't be acoll.AVG here: {why}")
-    if call.collective == "reduce" and not call.strict and not comm.Is_inter() and comm.Get_rank() != call.root:
-        # MPI has the in-place form only on the root.
-        call = call._replace(sbuf=call.rbuf if call.sbuf is None or call.sbuf is MPI.IN_PLACE else call.sbuf, rbuf=None)
     values, deliver = for_library(comm, call)
     original(call.row.method)(comm, *values)
     deliver()

@@ -1,13 +1,16 @@
-"""The collectives where the engine can't exist: every call goes to the MPI library."""
+"""The collectives where the engine can't exist: every call goes to the MPI library. Each row gives one function."""
 
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from acollpy.fallback.calls import call_library
 from acollpy.model import elements
-from acollpy.model.arguments import Arguments, Buffer, Op
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import BY_NAME, Collective
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -15,59 +18,41 @@ if TYPE_CHECKING:
 WHY = "acoll's own algorithms need 64-bit Linux"
 
 
-def _call(comm: "MPI.Comm", collective: str, algorithm: str | None, *rest: Buffer) -> None:
-    call = Arguments(COLLECTIVES.index(collective), *rest)._replace(algorithm=algorithm)
-    if call.op is not elements.AVG:
-        call_library(comm, call, WHY)
-        return
-    receives = collective != "reduce" or comm.Get_rank() == call.root
-    result = np.asarray(call.rbuf if receives else call.sbuf)
+def _average(comm: "MPI.Comm", call: Arguments) -> None:
+    terms = len(call.row.sources(comm.Get_rank(), comm.Get_size(), call.root))
+    result = np.asarray(call.rbuf if terms or not isinstance(call.sbuf, np.ndarray) else call.sbuf)
     if result.dtype.kind not in "fc":
         elements.refuse_pairing(elements.element_of(result.dtype), elements.OPERATIONS.index("AVG"))
     call_library(comm, call._replace(op=None), WHY)
-    if receives:
-        result /= comm.Get_size()
+    if terms:
+        result /= terms
 
 
-def alltoall(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    _call(comm, "alltoall", algorithm, sbuf, rbuf)
+def _signature(row: Collective) -> Signature:
+    defaults = Arguments._field_defaults | dict.fromkeys(("comm", "buf", "sbuf", "rbuf"), Parameter.empty)
+    named = [
+        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=defaults[name]) for name in ("comm", *row.parameters)
+    ]
+    return Signature([*named, Parameter("algorithm", Parameter.KEYWORD_ONLY, default=None)])
 
 
-def alltoallv(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    _call(comm, "alltoallv", algorithm, sbuf, rbuf)
+@functools.cache
+def __getattr__(name: str) -> Callable[..., None]:
+    if name not in BY_NAME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    row = BY_NAME[name]
+    number, signature = row.number, _signature(row)
 
+    def collective(*args: Any, **kwargs: Any) -> None:
+        given = signature.bind(*args, **kwargs).arguments
+        comm = given.pop("comm")
+        call = Arguments(number, **{"rbuf" if key == "buf" else key: value for key, value in given.items()})
+        if call.op is elements.AVG:
+            _average(comm, call)
+        else:
+            call_library(comm, call, WHY)
 
-def alltoallw(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    _call(comm, "alltoallw", algorithm, sbuf, rbuf)
-
-
-def allgather(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    _call(comm, "allgather", algorithm, sbuf, rbuf)
-
-
-def allgatherv(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    _call(comm, "allgatherv", algorithm, sbuf, rbuf)
-
-
-def allreduce(comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, op: Op = None, *, algorithm: str | None = None) -> None:
-    _call(comm, "allreduce", algorithm, sbuf, rbuf, op)
-
-
-def reduce_scatter_block(
-    comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, op: Op = None, *, algorithm: str | None = None
-) -> None:
-    _call(comm, "reduce_scatter_block", algorithm, sbuf, rbuf, op)
-
-
-def reduce(
-    comm: "MPI.Comm", sbuf: Buffer, rbuf: Buffer, op: Op = None, root: int = 0, *, algorithm: str | None = None
-) -> None:
-    _call(comm, "reduce", algorithm, sbuf, rbuf, op, root)
-
-
-def bcast(comm: "MPI.Comm", buf: Buffer, root: int = 0, *, algorithm: str | None = None) -> None:
-    _call(comm, "bcast", algorithm, None, buf, None, root)
-
-
-def barrier(comm: "MPI.Comm", *, algorithm: str | None = None) -> None:
-    _call(comm, "barrier", algorithm)
+    collective.__name__ = collective.__qualname__ = name
+    collective.__doc__ = row.summary
+    vars(collective)["__signature__"] = signature
+    return collective

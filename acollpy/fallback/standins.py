@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from acollpy.model import refusals
+
 _DLPACK_CPU = 1
 
 
@@ -29,16 +31,11 @@ def stand_in(buffer: Any, name: str, *, written: bool, cut: bool, opaque: bool) 
     if array is None:
         return buffer, lambda: None
     if array.dtype.hasobject:
-        raise TypeError(
-            f"{name} has dtype {array.dtype}, which holds Python objects; those mean nothing in another process"
-        )
+        refusals.refuse_objects(name, array.dtype)
     if written and not array.flags.writeable:
-        raise ValueError(f"{name} is read-only, and the result has to go there")
+        refusals.refuse_read_only(name)
     if cut and array.flags.fnc:
-        raise ValueError(
-            f"{name} is Fortran-ordered, so its blocks are ambiguous. To cut it in memory order, as mpi4py does, "
-            "pass a.T or [a, type]; for index order, pass a C-ordered copy"
-        )
+        refusals.refuse_fortran_order(name)
     dense = array if array.flags.c_contiguous else array.copy(order="C")
 
     def deliver() -> None:
@@ -48,3 +45,12 @@ def stand_in(buffer: Any, name: str, *, written: bool, cut: bool, opaque: bool) 
     if opaque and (dense.dtype.kind in "VMmSU" or dense.dtype == np.float16):
         return dense.reshape(-1).view(np.uint8), deliver
     return dense, deliver
+
+
+def scratch_like(buffer: Any) -> Any:
+    """A buffer of the same form, in new memory."""
+    if isinstance(buffer, list | tuple):
+        return [scratch_like(buffer[0]), *buffer[1:]]
+    if not isinstance(buffer, np.ndarray):
+        buffer = np.from_dlpack(buffer) if hasattr(buffer, "__dlpack__") else memoryview(buffer or b"")
+    return np.empty_like(buffer)

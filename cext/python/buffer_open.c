@@ -1,5 +1,11 @@
 #include "python/buffer_open.h"
 
+/* The fallback refuses these too, so their words are in Python. */
+static bool refuse(const char *function, const struct buffer *buffer, PyArray_Descr *dtype) {
+    Py_XDECREF(PyObject_CallMethod(py.support, function, dtype ? "sO" : "s", buffer->name, dtype));
+    return false;
+}
+
 static bool is_one_character(PyArrayObject *array) {
     return PyArray_ISSTRING(array) && PyArray_ITEMSIZE(array) == (PyArray_TYPE(array) == NPY_UNICODE ? 4 : 1);
 }
@@ -10,8 +16,7 @@ static bool check_dtype(const struct buffer *buffer, int element) {
     if (strict && !buffer->bare)
         return true;
     if (element == TYPE_OTHER && PyDataType_REFCHK(dtype))
-        return REFUSE(TypeError, "%s has dtype %S, which holds Python objects; those mean nothing in another process",
-                      buffer->name, dtype);
+        return refuse("refuse_objects", buffer, dtype);
     if (buffer->bare && !PyArray_ISNBO(dtype->byteorder))
         return REFUSE(ValueError,
                       "%s has the byte-swapped dtype %S; convert it with a.astype(a.dtype.newbyteorder('='))",
@@ -32,10 +37,7 @@ static bool check_order(struct buffer *buffer, bool alone) {
                       "%s is not contiguous, so a count or datatype can't describe it; pass the array alone, or a copy",
                       buffer->name);
     if (fortran && buffer->flags & BUFFER_CUT)
-        return REFUSE(ValueError,
-                      "%s is Fortran-ordered, so its blocks are ambiguous. To cut it in memory order, as mpi4py does, "
-                      "pass a.T or [a, type]; for index order, pass a C-ordered copy",
-                      buffer->name);
+        return refuse("refuse_fortran_order", buffer, NULL);
     buffer->strided = buffer->array;
     buffer->array = (PyArrayObject *)(buffer->flags & BUFFER_UNTOUCHED
                                           ? Py_NewRef((PyObject *)buffer->strided)
@@ -44,8 +46,7 @@ static bool check_order(struct buffer *buffer, bool alone) {
 }
 
 static bool check_writable(const struct buffer *buffer, bool writable) {
-    return writable || !(buffer->flags & BUFFER_WRITTEN) ||
-           REFUSE(ValueError, "%s is read-only, and the result has to go there", buffer->name);
+    return writable || !(buffer->flags & BUFFER_WRITTEN) || refuse("refuse_read_only", buffer, NULL);
 }
 
 bool buffer_check_array(struct buffer *buffer, int element, bool alone) {
