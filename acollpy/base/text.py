@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from collections.abc import Iterable
-from pathlib import Path
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _SIZE = re.compile(r"([0-9]{1,24})(?:(?:\.([0-9]{1,24}))?\s*([kmgt])(?:i?b|i)?|\s*(?:b|bytes?)?)")
@@ -34,17 +33,17 @@ def decode(data: bytes) -> str:
 
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
     """Write UTF-8 so that a reader sees the old file or the new one. Links and permissions stay."""
-    given = Path(path)
-    if given.exists() and not given.is_file():
+    if os.path.exists(path) and not os.path.isfile(path):
         # Renaming would replace a device such as /dev/stdout.
-        given.write_text(text, encoding="utf-8")
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
         return
-    target = Path(os.path.realpath(given))
-    draft = target.with_name(f".acoll-{os.urandom(8).hex()}.tmp")
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".acoll-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "x", encoding="utf-8") as file:
-            if target.exists():
-                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            if os.path.exists(target):
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -53,7 +52,7 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         if os.path.lexists(draft):
-            draft.unlink()
+            os.unlink(draft)
 
 
 def parse_size(text: str) -> int:

@@ -32,6 +32,8 @@ _FOLDERS = (
     "c/mpi/collective/blocking",
 )
 _GRACE_SECONDS = 10
+# A line with a letter, and no comment of a benchmark.
+_PROSE = re.compile(r"\s*+(?!#).*?[^\W\d]")
 _COMPLAINT = re.compile(r"error|invalid|unrecogni|unknown|not enough|requires|unable|cannot|fail|usage", re.IGNORECASE)
 # What ranks say that a launcher of another MPI has started: each is alone, or can't reach the launcher.
 _STRANGERS = re.compile(r"at least two processes|\bP?MPI_Init|\bPMI", re.IGNORECASE)
@@ -54,8 +56,11 @@ class Run:
     def cause(self) -> str:
         """The paragraph of its messages that most likely says why it failed."""
         lines = f"{self.errors}\n\n{self.output}".splitlines()
-        text = "\n".join(line if re.match(r"\s*(?![#\s]).*?[^\W\d]", line) else "" for line in lines)
-        paragraphs = [printable(paragraph) for paragraph in text.split("\n\n") if paragraph.strip()]
+        text = "\n".join(line if _PROSE.match(line) else "" for line in lines)
+        # Every rank may have printed the same lines.
+        paragraphs = [
+            printable(" ".join(dict.fromkeys(part.split("\n")))) for part in text.split("\n\n") if part.strip()
+        ]
         return next(filter(_COMPLAINT.search, paragraphs), paragraphs[0] if paragraphs else "")[:300]
 
     def suggests_another_mpi(self) -> bool:

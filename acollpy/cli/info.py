@@ -6,6 +6,7 @@ import platform
 import textwrap
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 
 import acollpy
 from acollpy import tuning
@@ -117,7 +118,7 @@ def _cuda() -> Iterator[Row]:
 
 
 def _tables(chosen: settings.Settings) -> Iterator[Row]:
-    saved = tuning.saved_path(machine.cpu_name(), machine.mpi_name())
+    saved = Path(tuning.saved_path(machine.cpu_name(), machine.mpi_name()))
     found = [path for path in (chosen.tuning, saved.exists() and str(saved)) if path]
     hint = "" if found else ". Measure one for this machine with: mpiexec -n RANKS acoll tune"
     yield "tables", ", then ".join([*found, "built-in"]) + hint

@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _destination(output: Path | None) -> Table:
     """The table to add to, checked now so that no measurement is lost to a bad path."""
-    path = output or store.saved_path(cpu_name(), mpi_name())
+    path = output or Path(store.saved_path(cpu_name(), mpi_name()))
     path.parent.mkdir(parents=True, exist_ok=True)
     flags.require_writable(path)
     return store.existing(path)

@@ -42,7 +42,7 @@ def load(path: str | os.PathLike[str], origin: str = "") -> Table:
 
 @lru_cache(maxsize=2)
 def _saved_path(*_environment: str | None) -> str:
-    return str(tuning.saved_path(machine.cpu_name(), machine.mpi_name()))
+    return tuning.saved_path(machine.cpu_name(), machine.mpi_name())
 
 
 def _stamp(path: str) -> _Stamp:

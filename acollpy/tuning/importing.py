@@ -1,7 +1,6 @@
 """What the readers of other libraries' tables share: making rules, and saying what was lost."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from itertools import islice
 
 from acollpy.tuning.bands import Span, bands, first_match, ranges
@@ -64,8 +63,8 @@ class Importer:
         if one == many:
             self._rules += many
         else:
-            self._rules += [replace(rule, nodes="one") for rule in one]
-            self._rules += [replace(rule, nodes="many") for rule in many]
+            self._rules += [rule._replace(nodes="one") for rule in one]
+            self._rules += [rule._replace(nodes="many") for rule in many]
 
     def table(self) -> Table:
         notes = tuple(f"{topic}: {', '.join(details)}" for topic, details in self._notes.items())

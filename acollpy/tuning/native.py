@@ -1,7 +1,6 @@
 """acoll's own table format."""
 
 import json
-from dataclasses import fields
 
 from acollpy.catalog import parse
 from acollpy.model import collectives
@@ -60,9 +59,9 @@ def _rule(node: Node) -> Rule:
 
 def to_json(table: Table) -> str:
     """The table's text, with one rule a line and without conditions that are open."""
-    defaults = {field.name: field.default for field in fields(Rule)}
+    defaults = Rule._field_defaults
     keys = ("collective", *CONDITIONS, "algorithm")
-    rules = [{key: value for key in keys if (value := getattr(rule, key)) != defaults[key]} for rule in table.rules]
+    rules = [{key: value for key in keys if (value := getattr(rule, key)) != defaults.get(key)} for rule in table.rules]
     parts = [f'"format": "{FORMAT}", "version": {VERSION}']
     if table.measured:
         parts.append(_listing("measured", list(table.measured)))

@@ -6,9 +6,8 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from acollpy.base.text import write_atomically
@@ -18,7 +17,7 @@ from acollpy.tuning import document, native, reader
 from acollpy.tuning.table import NODES, Rule, Table
 
 
-def saved_path(cpu: str, mpi: str) -> Path:
+def saved_path(cpu: str, mpi: str) -> str:
     """Where the table for this CPU and MPI library belongs."""
     config = os.environ.get("XDG_CONFIG_HOME", "")
     # The XDG specification has a relative path ignored.
@@ -26,7 +25,7 @@ def saved_path(cpu: str, mpi: str) -> Path:
     words = ("-".join(re.findall("[a-z0-9]+", text.lower()))[:60] or "unknown" for text in (cpu, mpi))
     # The checksum keeps apart the names that differ only in what the words leave out.
     checksum = zlib.crc32(ascii((cpu, mpi)).encode())
-    return Path(folder, "acoll", f"{'_'.join(words)}_{checksum:08x}.json")
+    return os.path.join(folder, "acoll", f"{'_'.join(words)}_{checksum:08x}.json")
 
 
 def saved(cpu: str, mpi: str) -> Table | None:
@@ -38,8 +37,8 @@ def saved(cpu: str, mpi: str) -> Table | None:
 def add(path: str | os.PathLike[str], rules: Iterable[Rule], measured: dict[str, Any]) -> Table:
     """Put `rules` ahead of the file's own, drop those that they hide entirely, and return what the file then holds."""
     new = tuple(rules)
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with _locked(Path(os.path.realpath(path))):
+    os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+    with _locked(os.path.realpath(path)):
         old = existing(path)
         kept = tuple(rule for rule in old.rules if not _is_hidden(rule, new))
         runs = old.measured if not measured or measured in old.measured else (*old.measured, measured)
@@ -80,9 +79,9 @@ def _is_hidden(rule: Rule, ahead: tuple[Rule, ...]) -> bool:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _locked(path: str) -> Iterator[None]:
     """Exclude other writers of `path`. The lock is a file beside it, since each write replaces the table's inode."""
-    lock = path.parent / f".{path.name}.lock"
+    lock = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.lock")
     while True:
         with open(lock, "a") as file:
             try:
@@ -95,13 +94,14 @@ def _locked(path: Path) -> Iterator[None]:
                 try:
                     yield
                 finally:
-                    lock.unlink(missing_ok=True)
+                    with suppress(FileNotFoundError):
+                        os.unlink(lock)
                 return
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
+def _is_at(descriptor: int, path: str) -> bool:
     """False when the writer before this one removed the lock file while this one waited on it."""
     try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except FileNotFoundError:
         return False

@@ -1,7 +1,6 @@
 """Rules, and tables of them."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 NODES = ("one", "many")
 # The look-up in C holds sizes in 64 bits, and MPI counts ranks in an int.
@@ -9,8 +8,7 @@ MAX_BYTES = 2**63 - 1
 MAX_RANKS = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """An algorithm for some calls. Bounds are inclusive, and None leaves a condition open."""
 
     collective: str
@@ -29,8 +27,7 @@ class Rule:
         return self.min_bytes <= nbytes and (self.max_bytes is None or nbytes <= self.max_bytes)
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Rules in order of precedence.
 
     `measured` describes the runs that the rules come from. `notes` says what had no counterpart, if the table
@@ -39,8 +36,11 @@ class Table:
 
     rules: tuple[Rule, ...]
     source: str
-    measured: tuple[dict[str, Any], ...] = field(default=(), hash=False)
-    notes: tuple[str, ...] = field(default=(), compare=False)
+    measured: tuple[dict[str, Any], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash((self.rules, self.source))
 
     def applicable(self, collective: str, ranks: int, nodes: int, memory: str) -> list[Rule]:
         """The rules, in order, that hold at some size for `ranks` ranks on `nodes` nodes."""

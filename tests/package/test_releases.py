@@ -41,7 +41,7 @@ def test_a_released_table_converts_with_nothing_lost(capsys):
 
 def test_a_saved_table_is_looked_for_under_its_released_name():
     with mock.patch.dict(os.environ, XDG_CONFIG_HOME="/config"):
-        path = tuning.saved_path("Some CPU @ 2.0GHz", "Open MPI 5.0.8")
+        path = Path(tuning.saved_path("Some CPU @ 2.0GHz", "Open MPI 5.0.8"))
     assert path == Path("/config/acoll/some-cpu-2-0ghz_open-mpi-5-0-8_072a05d6.json")
 
 

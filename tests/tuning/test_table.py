@@ -170,8 +170,10 @@ def test_the_built_in_table_is_valid_and_read_once():
     VALIDATOR.validate(json.loads(tuning.to_json(tuning.builtin())))
 
 
-def test_the_built_in_table_needs_neither_mpi_nor_the_other_readers():
-    program = "import sys, acollpy.tuning as t; t.builtin(); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True)
-    others = {f"acollpy.tuning.{name}" for name in ("lenient", "openmpi", "mpich")}
-    assert not {"mpi4py.MPI", "difflib", *others} & set(done.stdout.split())
+def test_tables_that_acoll_wrote_need_neither_mpi_nor_heavy_imports(tmp_path):
+    (tmp_path / "t").write_text(tuning.to_json(tuning.builtin()))
+    program = "import sys; old = {*sys.modules}; import acollpy.tuning as t; t.builtin(); t.load('t')"
+    command = [sys.executable, "-c", f"{program}; print(*{{*sys.modules}} - old)"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=True)
+    readers = {f"acollpy.tuning.{name}" for name in ("lenient", "openmpi", "mpich")}
+    assert not {"mpi4py.MPI", "numpy", "dataclasses", "pathlib", "difflib", *readers} & set(done.stdout.split())

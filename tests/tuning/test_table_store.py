@@ -4,6 +4,7 @@ import errno
 import fcntl
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -19,7 +20,7 @@ RULE = Rule("alltoall", "bruck")
 def test_each_cpu_and_mpi_has_its_own_plain_file_name(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     keys = [("Xeon(R)", "Open MPI 5"), ("Xeon R", "Open MPI 5"), ("Xeon(R)", "MPICH"), ("../..", "x\n" * 500), ("", "")]
-    paths = {tuning.saved_path(*key) for key in keys}
+    paths = {Path(tuning.saved_path(*key)) for key in keys}
     assert len(paths) == len(keys)
     assert all(path.parent == tmp_path / "acoll" and len(path.name) < 200 for path in paths)
 

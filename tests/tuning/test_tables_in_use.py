@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_rank_0s_table_holds(comm):
 @on_ranks(2)
 def test_the_order_of_precedence(comm):
     with folder(comm) as place, mock.patch.dict(os.environ, XDG_CONFIG_HOME=str(place)):
-        write(comm, tuning.saved_path(machine.cpu_name(), machine.mpi_name()), table("linear", max_bytes=32))
+        write(comm, Path(tuning.saved_path(machine.cpu_name(), machine.mpi_name())), table("linear", max_bytes=32))
         given = write(comm, place / "given", table("pairwise", max_bytes=16))
         loaded = write(comm, place / "loaded", table("node_aware", max_bytes=8))
 
@@ -155,6 +156,6 @@ def test_a_rule_that_cannot_run_is_passed_over(comm):
 @on_ranks(2)
 def test_a_damaged_saved_table_is_named(comm):
     with folder(comm) as place, duplicate(comm, XDG_CONFIG_HOME=place) as new:
-        path = write(comm, tuning.saved_path(machine.cpu_name(), machine.mpi_name()), "{")
+        path = write(comm, Path(tuning.saved_path(machine.cpu_name(), machine.mpi_name())), "{")
         with pytest.raises(acoll.TableError, match=f"acoll tune saved: {path}"):
             acoll.barrier(new)
