@@ -141,7 +141,11 @@ def is_device_address(buffer: MPI.buffer) -> bool:
     return driver.is_device_address(buffer.address)
 
 
-def on_device(comm: object, call: Arguments) -> None:
+def on_device(comm: Any, call: Arguments) -> None:
+    if _device_calls().run(comm, call):
+        return
     # mpi4py takes an array at its word, so memory that CUDA doesn't know may still be right for the library.
-    if not _device_calls().run(comm, call):
+    from acollpy.api import foreign
+
+    if not foreign.run(comm, call):
         forward(comm, call)
