@@ -1,6 +1,5 @@
 """Find and launch the user's OSU micro-benchmarks or Intel's IMB-MPI1."""
 
-import argparse
 import os
 import re
 import shutil
@@ -139,17 +138,10 @@ def arguments(
 
 def conditions(flags: list[str]) -> dict[str, bool]:
     """The fields of a measurement that OSU's flags set and that its output doesn't show."""
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    parser.add_argument("-l", "--in-place", action="store_true")
-    parser.add_argument("-d", "--accelerator")
-    # These take no value, so they may share a dash with the others.
-    parser.add_argument("-f", "-I", action="store_true")
-    try:
-        given = parser.parse_known_args(flags)[0]
-    except argparse.ArgumentError as error:
-        raise ValueError(f"--flags: {error}") from None
-    found = {"in_place": given.in_place, "cuda": given.accelerator not in (None, "host")}
-    return {field: True for field, holds in found.items() if holds}
+    line = " ".join(["", *flags])
+    # Flags without a value may share a dash with the next one, and a long name may be cut short.
+    patterns = {"in_place": r" -[fI]*l| --in", "cuda": r"(?: -[fIl]*d ?+| --ac[a-z]*[= ])(?!host)"}
+    return {field: True for field, pattern in patterns.items() if re.search(pattern, line)}
 
 
 def launch(command: list[str], seconds: float, variables: dict[str, str] | None = None) -> Run:

@@ -42,8 +42,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _with_flags(found: results.Results, given: list[str]) -> results.Results:
-    if all(row.program == "imb" for row in found.measurements):
-        return found
     conditions: dict[str, Any] = suites.conditions(given)
     rows = [row if row.program == "imb" else replace(row, **conditions) for row in found.measurements]
     return results.Results(found.machine, rows)

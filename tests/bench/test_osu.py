@@ -71,7 +71,13 @@ def test_a_missing_program_is_explained(tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "in_place", "cuda"),
-    [("-l", True, False), ("-x 3 -fl", True, False), ("--in-place -dcuda", True, True), ("-z -d managed", False, True)],
+    [
+        ("-l", True, False),
+        ("-x 3 -flc", True, False),
+        ("--in-place -dcuda", True, True),
+        ("-fz --accelerator managed", False, True),
+        ("-clog --tail-lat -d host", False, False),
+    ],
 )
 def test_flags_that_the_output_does_not_show_are_stored(tmp_path, flags, in_place, cuda):
     install(tmp_path)
