@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/layout.h"
-#include "os/arena.h"
+#include "os/chunk.h"
 
 enum { OFD_GETLK = 36, OFD_SETLK = 37 }; /* which older glibcs don't name */
 
@@ -17,7 +17,7 @@ enum { MOST_ZEROS = 32 << 20, MOST_UNTOUCHED = 256 << 20 };
 
 /* It starts a page, and the array follows. */
 struct header {
-    _Alignas(128) struct extent extent;
+    _Alignas(128) struct span span;
     size_t zeros;            /* its part of `eager_zeros` */
     uint64_t born, freed;    /* how many forks there had been */
     struct header *previous; /* in `held` */
@@ -38,7 +38,7 @@ static struct header *held;
 
 static void *lock_for_child(void) {
     struct flock byte = {.l_type = F_RDLCK, .l_start = (off_t)forks, .l_len = 1};
-    int fd = file_reopen(&arena_file, getpid());
+    int fd = file_reopen(&chunk_file, getpid());
     if (fd < 0)
         return NULL;
     void *holder = fcntl(fd, OFD_SETLK, &byte) ? MAP_FAILED : mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
@@ -50,15 +50,15 @@ static bool a_child_has(const struct header *header) {
     struct flock bytes = {
         .l_type = F_WRLCK, .l_start = (off_t)header->born, .l_len = (off_t)(header->freed - header->born)};
     return header->sharing == EXPLICIT && bytes.l_len &&
-           (header->born < unwatched_forks || !file_is(&arena_file, arena_file.fd) ||
-            fcntl(arena_file.fd, OFD_GETLK, &bytes) || bytes.l_type != F_UNLCK);
+           (header->born < unwatched_forks || !file_is(&chunk_file, chunk_file.fd) ||
+            fcntl(chunk_file.fd, OFD_GETLK, &bytes) || bytes.l_type != F_UNLCK);
 }
 
 static void before_fork(void) {
     pthread_mutex_lock(&lock);
     if (is_child)
         return;
-    arena_copy_for_child();
+    chunk_copy_for_child();
     if (explicit_arrays && !(childs_lock = lock_for_child()))
         unwatched_forks = forks + 1;
     forks++;
@@ -73,7 +73,7 @@ static void in_parent(void) {
 
 static void in_child(void) {
     if (!is_child)
-        arena_adopt_copies();
+        chunk_adopt_copies();
     is_child = true;
     childs_lock = NULL;
     pthread_mutex_unlock(&lock);
@@ -82,9 +82,9 @@ static void in_child(void) {
 static void start_using(void) { used = pthread_atfork(before_fork, in_parent, in_child) == 0; }
 
 static void release(const struct header *header) {
-    struct extent extent = header->extent;
+    struct span span = header->span;
     eager_zeros -= header->zeros;
-    arena_release(&extent);
+    chunk_release(&span);
 }
 
 static void release_what_children_left(void) {
@@ -102,18 +102,18 @@ static void release_what_children_left(void) {
 
 static struct header *allocate(size_t bytes, bool zeroed, enum sharing sharing) {
     enum contents contents = !zeroed ? ANY_CONTENTS : eager_zeros + bytes <= MOST_ZEROS ? ZEROS : LAZY_ZEROS;
-    struct extent extent;
+    struct span span;
     /* Lazy pages would be small ones, and slow to fill. */
     if ((sharing == AUTOMATIC && (contents == LAZY_ZEROS || bytes >= MOST_UNTOUCHED)) ||
-        !arena_take(bytes, sharing == EXPLICIT, &extent))
+        !chunk_take(bytes, sharing == EXPLICIT, &span))
         return NULL;
-    size_t absent = sharing == AUTOMATIC && !zeroed ? arena_absent_bytes(&extent) : 0;
-    if ((absent && !arena_untouched_below(absent, MOST_UNTOUCHED)) || !arena_populate(&extent, contents)) {
-        arena_release(&extent);
+    size_t absent = sharing == AUTOMATIC && !zeroed ? chunk_absent_bytes(&span) : 0;
+    if ((absent && !chunk_untouched_below(absent, MOST_UNTOUCHED)) || !chunk_populate(&span, contents)) {
+        chunk_release(&span);
         return NULL;
     }
-    struct header *header = (struct header *)extent.start;
-    *header = (struct header){extent, contents == ZEROS ? bytes : 0, .born = forks, .sharing = sharing};
+    struct header *header = (struct header *)span.start;
+    *header = (struct header){span, contents == ZEROS ? bytes : 0, .born = forks, .sharing = sharing};
     eager_zeros += header->zeros;
     explicit_arrays += sharing == EXPLICIT;
     return header;
@@ -125,7 +125,7 @@ void *pool_allocate(size_t bytes, bool zeroed, enum sharing sharing) {
     if (!used || is_child || bytes > SIZE_MAX / 2)
         return NULL;
     pthread_mutex_lock(&lock);
-    arena_drop_copies();
+    chunk_drop_copies();
     if (sharing == EXPLICIT)
         release_what_children_left();
     struct header *header = allocate(round_up(sizeof *header + bytes + 1, (size_t)getpagesize()), zeroed, sharing);
@@ -139,19 +139,19 @@ size_t pool_usable_bytes(const void *address) {
     if ((uintptr_t)address % 4096 != sizeof *header) /* spares most ordinary arrays the lock */
         return 0;
     pthread_mutex_lock(&lock);
-    bool ours = arena_find(address, 0, &offset);
+    bool ours = chunk_find(address, 0, &offset);
     pthread_mutex_unlock(&lock);
-    return ours ? header->extent.bytes - sizeof *header : 0;
+    return ours ? header->span.bytes - sizeof *header : 0;
 }
 
 void pool_free(void *address) {
     struct header *header = (struct header *)address - 1;
     if (is_child) { /* of an explicit array, this drops the child's view and leaves the contents */
-        madvise(header, header->extent.bytes, MADV_DONTNEED);
+        madvise(header, header->span.bytes, MADV_DONTNEED);
         return;
     }
     pthread_mutex_lock(&lock);
-    arena_drop_copies();
+    chunk_drop_copies();
     explicit_arrays -= header->sharing == EXPLICIT;
     header->freed = forks;
     if (a_child_has(header)) {
@@ -167,9 +167,9 @@ bool pool_locate(const void *start, size_t bytes, struct file_identity *file, si
     if (!used || is_child)
         return false;
     pthread_mutex_lock(&lock);
-    arena_drop_copies();
-    bool found = arena_find(start, bytes, offset);
-    *file = arena_file;
+    chunk_drop_copies();
+    bool found = chunk_find(start, bytes, offset);
+    *file = chunk_file;
     pthread_mutex_unlock(&lock);
     return found;
 }
