@@ -5,6 +5,7 @@
 import sys as _sys
 
 from acollpy.base.imports import after_import as _after_import
+from acollpy.model.collectives import COLLECTIVES as _COLLECTIVES
 from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
 
@@ -12,26 +13,12 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from acollpy._calls import allgather as allgather
-    from acollpy._calls import allgatherv as allgatherv
-    from acollpy._calls import allreduce as allreduce
-    from acollpy._calls import alltoall as alltoall
-    from acollpy._calls import alltoallv as alltoallv
-    from acollpy._calls import alltoallw as alltoallw
-    from acollpy._calls import barrier as barrier
-    from acollpy._calls import bcast as bcast
-    from acollpy._calls import reduce as reduce
-    from acollpy._calls import reduce_scatter_block as reduce_scatter_block
+    from acollpy._collectives import *  # noqa: F403
     from acollpy.api.algorithms import algorithms as algorithms
     from acollpy.api.algorithms import explain as explain
     from acollpy.api.algorithms import load_table as load_table
     from acollpy.api.algorithms import register_algorithm as register_algorithm
     from acollpy.api.algorithms import set_selector as set_selector
-    from acollpy.api.nonblocking import iallgather as iallgather
-    from acollpy.api.nonblocking import iallreduce as iallreduce
-    from acollpy.api.nonblocking import ialltoall as ialltoall
-    from acollpy.api.nonblocking import ibcast as ibcast
-    from acollpy.api.nonblocking import ireduce_scatter_block as ireduce_scatter_block
     from acollpy.dropin import install as install
     from acollpy.dropin import wrap as wrap
     from acollpy.halo import Halo as Halo
@@ -41,6 +28,7 @@ if TYPE_CHECKING:
     from acollpy.model.errors import MismatchError as MismatchError
     from acollpy.model.errors import PeerLostError as PeerLostError
     from acollpy.model.errors import TableError as TableError
+    from acollpy.model.request import Request as Request
     from acollpy.runtime.arrays import empty as empty
     from acollpy.runtime.arrays import shared_arrays as shared_arrays
     from acollpy.runtime.arrays import zeros as zeros
@@ -50,15 +38,13 @@ if TYPE_CHECKING:
 else:
     del TYPE_CHECKING
     _NAMES = {
-        "_calls" if _loaded.AVAILABLE else "fallback.portable": (
-            "allgather allgatherv allreduce alltoall alltoallv alltoallw barrier bcast reduce reduce_scatter_block"
-        ),
+        "_calls" if _loaded.AVAILABLE else "fallback.portable": " ".join(f"{name} i{name}" for name in _COLLECTIVES),
         "api.algorithms": "algorithms explain load_table register_algorithm set_selector",
-        "api.nonblocking": "iallgather iallreduce ialltoall ibcast ireduce_scatter_block",
         "dropin": "install wrap",
         "halo": "Halo",
         "model.elements": "AVG",
         "model.errors": "CollectiveTimeout Error MismatchError PeerLostError TableError",
+        "model.request": "Request",
         "runtime.arrays": "empty shared_arrays zeros",
         "runtime.stats": "stats",
         "torch_backend": "init_torch",

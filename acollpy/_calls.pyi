@@ -6,52 +6,59 @@ from typing import Any, TypeAlias
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from acollpy.model.arguments import Arguments, Buffer, Op
+from acollpy._collectives import *  # noqa: F403
+from acollpy.model.arguments import Arguments, Buffer
+from acollpy.runtime.context import Context
+from acollpy.runtime.node import Node
 
 _Side: TypeAlias = tuple[int, int, tuple[int, int, MPI.Datatype] | bool | None]
 
-def alltoall(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    """Send block k of sbuf to rank k, and receive block k of rbuf from it."""
+class Binding:
+    """Calls accept it in place of its communicator."""
 
-def alltoallv(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    """An alltoall with a count and a displacement for each rank."""
+    owner: Context
+    node: Node
+    address: int  # Of its `struct context`.
+    handle: int  # 0 without a communicator.
+    started: bool  # Whether its set-up has begun.
+    ready: bool  # Whether it has had a blocking call.
+    intercept: Callable[[Arguments], None] | None  # If set, it takes every call that comes with the communicator.
+    def adopt(self, node: Node, shared_choices: dict[bytes, object], provisional: bool, /) -> None: ...
+    def choose_alone(self) -> None: ...
+    def defer(self, error: BaseException, /) -> None: ...
 
-def alltoallw(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    """An alltoall with a count, a displacement in bytes and a datatype for each rank."""
+class Request:
+    def test(self) -> bool: ...
+    def wait(self, timeout: float | None = None) -> None: ...
 
-def allgather(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    """Put rank k's sbuf in block k of every rank's rbuf."""
+def make_binding(rank: int, size: int, /) -> Binding: ...
+def binding_of(comm: object, /) -> Binding | None:
+    """A local call. None if the library gets the communicator's calls."""
 
-def allgatherv(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None:
-    """An allgather with a count and a displacement for each rank."""
+def owner_of(comm: object, /) -> Context | None:
+    """None until the communicator has been set up."""
 
-def allreduce(comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, op: Op = None, *, algorithm: str | None = None) -> None:
-    """Combine all ranks' sbuf by op, MPI.SUM by default, into every rank's rbuf."""
+def exclude(comm: MPI.Comm, /) -> None: ...
+def forget_choices() -> None: ...
+def set_up(binding: Binding, /) -> None: ...
+def start_set_up(binding: Binding, /) -> None: ...
+def offer_node(node: Node, address: int, shared_choices: dict[bytes, object], /) -> None: ...
+def keep_for_good(item: object, /) -> None: ...
+def all_on_device(binding: Binding, /) -> bool: ...
+def post_task(
+    binding: Binding, call: Arguments | None, task: Callable[[], object], uses_comm: bool = False, /
+) -> Request:
+    """Queue a function that may make blocking calls on the binding. For a strict call the result is an MPI.Request."""
 
-def reduce_scatter_block(
-    comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, op: Op = None, *, algorithm: str | None = None
-) -> None:
-    """Combine block k of all ranks' sbuf by op, MPI.SUM by default, into rank k's rbuf."""
-
-def reduce(
-    comm: MPI.Comm, sbuf: Buffer, rbuf: Buffer, op: Op = None, root: int = 0, *, algorithm: str | None = None
-) -> None:
-    """Combine all ranks' sbuf by op, MPI.SUM by default, into the root's rbuf."""
-
-def bcast(comm: MPI.Comm, buf: Buffer, root: int = 0, *, algorithm: str | None = None) -> None:
-    """Copy the root's buf to every other rank's."""
-
-def barrier(comm: MPI.Comm, *, algorithm: str | None = None) -> None:
-    """Wait until every rank has arrived."""
-
-# A `binding` is the capsule that `bind` returns. Calls accept it in place of the communicator.
-def bind(owner: object, context_address: int, comm: MPI.Comm | None, /) -> Any: ...
-def owner_of(comm: object, /) -> Any: ...
-def forget_choices(binding: object, /) -> None: ...
-def intercept(
-    binding: object, function: Callable[[Arguments], None] | None, /
-) -> Callable[[Arguments], None] | None: ...
-def all_on_device(binding: object, /) -> bool: ...
+def post_in_library(binding: Binding, call: Arguments, own_kernels: bool, ordered: bool, /) -> Request: ...
+def adopt_request(
+    binding: Binding, call: Arguments, request: MPI.Request, then: Callable[[], object], /
+) -> Request: ...
+def completed(binding: Binding, /) -> Request: ...
+def buffers_in_flight(binding: Binding, /) -> list[Buffer]: ...
+def drain(binding: Binding, /) -> None: ...
+def finish_all(seconds: float, /) -> None: ...
+def request_methods(cls: type, /) -> dict[str, Any]: ...
 def replay(comm: object, arguments: Arguments, /) -> None: ...
 def describe(
     arguments: Arguments, rank: int, size: int, /

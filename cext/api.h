@@ -6,13 +6,20 @@
 
 #include "model.h"
 
+enum {
+    NODE_RANKS = 512, /* a larger node counts as several */
+    GROUPS_FROM = 16, /* with fewer members, a second level costs more than it saves */
+    GRAIN = 4096,     /* the unit of places in an arena */
+};
+
 /* What all ranks must agree on in a call. */
 struct signature {
     uint64_t bytes;
     uint32_t algorithm;
     uint32_t history; /* a checksum of the earlier calls, some of which a rank that ran ahead never compared */
     int32_t root;
-    uint8_t collective, element, op, unused;
+    uint8_t collective, element, op;
+    uint8_t objects; /* 1 in a lower-case call */
 };
 
 enum fault {
@@ -43,30 +50,35 @@ struct program {
     int step_count, run_count, slices, scratch, width;
 };
 
-struct tally {
+struct counter {
     uint64_t calls[TRANSPORTS], bytes[TRANSPORTS];
 };
 
-enum method { METHOD_LIBRARY, METHOD_SHM, METHOD_DIRECT, METHOD_SCHEDULE };
+enum method { METHOD_LIBRARY, METHOD_SHM, METHOD_DIRECT, METHOD_LINEAR, METHOD_SCHEDULE };
 
-/* An algorithm, ready to run on one context. */
+/* An algorithm, ready to run on any context of one topology and rank. */
 struct choice {
     int method;
     uint32_t fingerprint;
     bool avoids_cma;   /* of `direct` */
-    bool compare_once; /* compare the next call across nodes too */
+    bool compare_once; /* a context compares its first call across nodes too */
     struct program program;
-    struct tally *tally;
+    struct counter *counter;
+};
+
+/* What a context takes from its node. */
+struct rules {
+    double timeout, warn_after; /* seconds; 0 is never */
+    bool crowded, check, reproducible;
+    bool watches_processes; /* pids mean the same to all members */
+    unsigned mechanisms;    /* a bit for each one-copy transport that works */
 };
 
 /* The part of a context that Python fills in or reads. */
 struct status {
-    double timeout, warn_after; /* seconds; 0 is never */
-    bool crowded, check, reproducible;
-    bool bequeaths;      /* its segment may serve a later communicator: see spare.h */
-    unsigned mechanisms; /* a bit for each one-copy transport that works */
-    uintptr_t comm;      /* for the library's collectives */
-    uintptr_t network;   /* the context's own copy, for messages between nodes */
+    struct rules rules;
+    uintptr_t comm;    /* for the library's collectives */
+    uintptr_t network; /* the context's own copy, for messages between nodes */
     uint64_t calls;
     struct signature call; /* the current or last one */
     struct failure failure;
@@ -74,21 +86,37 @@ struct status {
     uint64_t *waited_ns; /* by rank; the last entry is for waits on no one rank */
 };
 
+/* node/node.h explains these. */
+struct node;
+struct node *node_create(uint64_t id, int rank, int size, const int *node_of);
+struct rules *node_rules(struct node *node);
+size_t node_least_arena(int count);
+size_t node_file_bytes(int count, size_t arena_bytes);
+int node_map(struct node *node, int fd, size_t arena_bytes, int cache_group);
+bool node_probe(struct node *node, int transport);
+void node_destroy(struct node *node);
+extern uint64_t node_first_step;
+
 struct context;
-struct context *context_create(int rank, int size);
 struct status *context_status(struct context *context);
-size_t context_area_bytes(void);
-int context_attach(struct context *context, int fd, const int *members, int count, uint64_t first_step);
-void context_detach(struct context *context);
-void context_set_groups(struct context *context, const int *group_of);
-void context_watch_processes(struct context *context);
+uint32_t context_take_area(struct context *context, struct node *node);
+bool context_attach(struct context *context, const int *ranks, const uint32_t *areas);
+void context_drop_area(struct context *context);
+void context_list_nodes(struct context *context, int *node_of);
 int context_absent(struct context *context, int *ranks);
+void context_give_up(struct context *context);
 void context_leave(struct context *context);
-void context_destroy(struct context *context);
-struct context *spare_take(void);
-uint64_t spare_key(struct context *spare, int rank, int size);
-void spare_inherit(struct context *heir, struct context *spare);
-bool remote_probe(struct context *context, int transport);
+
+/* engine/connect.h explains these. */
+enum connection { CONNECTION_PENDING, CONNECTION_MADE, CONNECTION_LACKS_NODE, CONNECTION_FAILED };
+int connect_advance(struct context *context);
+uint64_t connect_ticket(struct context *context, int rank);
+uint64_t connect_settings(void);
+uint64_t connect_file(const char *path);
+bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved);
+uintptr_t connect_open_channel(uintptr_t comm, const void *cell, void *cells, int bytes);
+bool connect_has_channels(void);
+
 bool program_valid(const struct program *program, int collective, int rank, int size);
 
 bool reduce_supports(int element, int op);
@@ -97,7 +125,9 @@ bool reduce_use(const char *instructions);
 
 /* MPI's handles are pointers or ints, so they are kept in words and passed in registers. */
 struct mpi_constants {
-    int handle_bytes;
+    int handle_bytes, other_error;
+    bool threads; /* whether any thread may call MPI at any time */
+    uintptr_t null_info, null_request;
     uintptr_t in_place, byte, null_type, null_comm, comm_self, types[TYPE_OTHER], ops[OP_AVG];
 };
 const char *mpi_bind(const char *extension_path, const struct mpi_constants *constants);

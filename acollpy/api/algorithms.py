@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from acollpy import catalog
 from acollpy.model import elements
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.collectives import BY_NAME
 from acollpy.model.errors import TableError
 from acollpy.runtime import engine, policy
 from acollpy.runtime.selection import Question, Selector
@@ -32,7 +32,7 @@ class Explanation:
 
 def _context(comm: "MPI.Comm", memory: str = "host") -> "Context | None":
     """None where every call goes to the MPI library."""
-    if not engine.AVAILABLE or (engine.calls.owner_of(comm) is None and comm.Is_inter()):
+    if not engine.AVAILABLE or engine.calls.binding_of(comm) is None:
         return None
     from acollpy.runtime.context import context_of
 
@@ -50,11 +50,10 @@ def _question(collective: str, nbytes: int, dtype: DTypeLike | None, memory: str
     if operator.index(nbytes) < 0:
         raise ValueError(f"nbytes is {nbytes}; it can't be negative")
     if dtype is None:
-        element = elements.element_of("float64") if collective in REDUCTIONS else elements.OTHER_ELEMENT
+        element = elements.element_of("float64") if BY_NAME[collective].reduces else elements.OTHER_ELEMENT
     else:
         element = elements.element_of(dtype)
-    sized = collective not in ("alltoallv", "alltoallw", "barrier")
-    return Question(collective, operator.index(nbytes) if sized else 0, element, memory=memory)
+    return Question(collective, operator.index(nbytes) if BY_NAME[collective].sized else 0, element, memory=memory)
 
 
 def algorithms(collective: str, comm: "MPI.Comm | None" = None, memory: str = "host") -> list[str]:
@@ -91,7 +90,7 @@ def register_algorithm(collective: str, name: str, build: Callable[..., object])
 
     register(collective, name, build)
     if engine.AVAILABLE:
-        engine.calls.forget_choices(None)
+        engine.calls.forget_choices()
 
 
 def set_selector(comm: "MPI.Comm", choose: Selector | None) -> None:
@@ -103,7 +102,7 @@ def set_selector(comm: "MPI.Comm", choose: Selector | None) -> None:
         raise TypeError(f"choose must be a function that takes a call, or None, not {choose!r}")
     if context := _context(comm):
         context.selection.selector = choose
-        engine.calls.forget_choices(context.binding)
+        context.binding.choose_alone()
 
 
 def load_table(comm: "MPI.Comm", path: str | os.PathLike[str]) -> None:
@@ -123,4 +122,4 @@ def load_table(comm: "MPI.Comm", path: str | os.PathLike[str]) -> None:
         raise found
     if context:
         context.selection.given = found
-        engine.calls.forget_choices(context.binding)
+        context.binding.choose_alone()

@@ -1,23 +1,30 @@
-"""What the fast entry in cext/python asks of Python. It imports this module at the first call."""
+"""All that cext/python asks of Python. It imports this module at the first call."""
 
+import atexit
 import functools
+import os
+import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
 
 from acollpy.fallback.calls import call_library
+from acollpy.fallback.methods import original
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import COLLECTIVES, TABLE
 from acollpy.model.elements import refuse_elements, refuse_pairing
 from acollpy.model.errors import Error
 from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_read_only
-from acollpy.runtime import stats
-from acollpy.runtime.bootstrap import MpiBootstrap
-from acollpy.runtime.connect import handle_of
-from acollpy.runtime.context import Context, context_of
+from acollpy.runtime import choices, stats
+from acollpy.runtime.bootstrap import MpiBootstrap, handle_of
+from acollpy.runtime.context import Context, standalone
 from acollpy.runtime.engine import calls, ffi, lib
-from acollpy.runtime.selection import STAGING
+from acollpy.runtime.selection import STAGING, Question
+
+if TYPE_CHECKING:
+    from acollpy._calls import Binding
 
 __all__ = ["refuse_elements", "refuse_fortran_order", "refuse_objects", "refuse_pairing", "refuse_read_only"]
 
@@ -29,7 +36,8 @@ _LIBRARY_TYPES = (
 )
 _starting = threading.Lock()
 _started: list[tuple[object, ...]] = []
-_alone: list[Context] = []
+# Seconds for which calls that nobody waited for may hold up the exit. Peers learn of a crash only after that.
+_GRACE, _GRACE_AFTER_CRASH = 10.0, 0.5
 
 
 def start() -> tuple[object, ...]:
@@ -46,6 +54,10 @@ def _bind() -> tuple[object, ...]:
     ops = [getattr(MPI, name) for name in elements.OPERATIONS[: lib.OP_AVG]]
     constants = {
         "handle_bytes": MPI._sizeof(MPI.Comm),
+        "other_error": MPI.ERR_OTHER,
+        "threads": MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+        "null_info": handle_of(MPI.INFO_NULL),
+        "null_request": handle_of(MPI.REQUEST_NULL),
         "in_place": int(MPI.IN_PLACE) % 2**64,
         "byte": handle_of(MPI.BYTE),
         "null_type": handle_of(MPI.DATATYPE_NULL),
@@ -59,25 +71,82 @@ def _bind() -> tuple[object, ...]:
     ):
         raise Error(f"can't use {ffi.string(failed).decode()} of the library that mpi4py loaded")
     exported = vars(MPI)["__pyx_capi__"]
-    classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer)
+    classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer, MPI.Request, MPI.Exception)
+    counters = (int(ffi.cast("intptr_t", stats.counter(name, "mpi"))) for name in COLLECTIVES)
+    atexit.register(_finish_requests, os.getpid())
     return (
         MPI.IN_PLACE,
         MPI.BOTTOM,
         (*ops, elements.AVG),
         *classes,
-        exported["PyMPIComm_Get"],
-        exported["PyMPIDatatype_Get"],
+        *(exported[f"PyMPI{name}"] for name in ("Comm_Get", "Datatype_Get", "Request_Get", "Request_New")),
+        tuple((original(row.method), original(f"I{row.name}"), next(counters)) for row in TABLE),
     )
 
 
-def connect(comm: MPI.Comm) -> object:
-    return context_of(comm).binding
+def _finish_requests(pid: int) -> None:
+    if os.getpid() == pid and not MPI.Is_finalized():
+        calls.finish_all(_GRACE_AFTER_CRASH if hasattr(sys, "last_value") else _GRACE)
 
 
-def connect_alone(_comm: MPI.Comm) -> object:
+def make_context(binding: "Binding", rank: int, size: int) -> Context:
+    return Context(binding, rank, size)
+
+
+def set_up(context: Context, strict: bool) -> None:
+    """What is left of a communicator's set-up when C can't take it over from a node at once."""
+    comm = context.comm
+    assert comm is not None
+    bootstrap = MpiBootstrap(comm)
+    bootstrap.defer = context.binding.defer if strict else None
+    context.set_up(bootstrap, bootstrap.await_cards if context.size > 1 else None)
+
+
+def connect_alone() -> "Binding":
     """One context serves all communicators of a single rank."""
-    _alone.append(Context(MpiBootstrap(MPI.COMM_SELF), None))
-    return _alone[0].binding
+    return standalone(MpiBootstrap(MPI.COMM_SELF)).binding
+
+
+def choose(
+    context: Context,
+    kept: choices.Kept,
+    number: int,
+    nbytes: int,
+    element: int,
+    op: int,
+    root: int,
+    algorithm: str | None,
+) -> tuple[int, int, int, bool]:
+    return choices.choose(context, kept, Question(COLLECTIVES[number], nbytes, element, op, root), algorithm)
+
+
+def raise_failure(context: Context) -> None:
+    context.raise_failure()
+
+
+def warn_of_wait(context: Context, strict: bool) -> None:
+    context.warn_of_wait(strict)
+
+
+def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments, on_device: bool) -> object:
+    """A nonblocking call that C can't post by itself. None leaves a strict one to mpi4py."""
+    from acollpy.api import nonblocking
+
+    return nonblocking.post(comm, binding, call, on_device)
+
+
+def read_timeout(timeout: object) -> float:
+    from acollpy.fallback import requests
+
+    return requests.read_timeout(timeout)
+
+
+def time_out(binding: "Binding", number: int, seconds: float) -> NoReturn:
+    from acollpy.fallback import requests
+
+    context = binding.owner
+    name = f"i{COLLECTIVES[number]}" if number >= 0 else "a call"
+    raise requests.timed_out(f"{name} on {context.name}", seconds, context.absent() if binding.ready else [])
 
 
 def datatype_named(code: str, argument: str) -> MPI.Datatype:
@@ -107,14 +176,16 @@ def raise_mpi(code: int) -> None:
     raise MPI.Exception(code)
 
 
-def pack(collective: int, sbuf: Any, rbuf: Any, op: Any, root: Any, algorithm: str | None, strict: bool) -> Arguments:
-    return Arguments(collective, sbuf, rbuf, op, 0 if root is None else root, algorithm, strict)
+def pack(
+    collective: int, sbuf: Any, rbuf: Any, op: Any, root: Any, algorithm: str | None, strict: bool, counts: Any
+) -> Arguments:
+    return Arguments(collective, sbuf, rbuf, op, 0 if root is None else root, algorithm, strict, counts)
 
 
 def forward(comm: Any, call: Arguments) -> None:
     """Hand the library a call on an intercommunicator, with its own op, or with buffers that only it accepts."""
     if not isinstance(comm, MPI.Comm):
-        comm = calls.owner_of(comm).bootstrap.comm
+        comm = comm.owner.comm
         if comm is None:
             raise ValueError(f"this {call.collective} needs the MPI library, and no MPI launcher started the job")
     if call.algorithm == STAGING:

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import sys
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -74,6 +75,16 @@ def cpu_quota() -> float:
             limits += [read(Path("/sys/fs/cgroup", level, "cpu.max")).split() for level in (group, *group.parents)]
     numeric = [limit for limit in limits if len(limit) == 2 and all(map(str.isdecimal, limit))]
     return min((int(quota) / int(period) for quota, period in numeric), default=math.inf)
+
+
+def mappable_bytes() -> int:
+    """The longest file that the process's limits let it make and map."""
+    import resource
+
+    space, length = (resource.getrlimit(which)[0] for which in (resource.RLIMIT_AS, resource.RLIMIT_FSIZE))
+    if space != resource.RLIM_INFINITY:
+        space = max(0, space - int((read("/proc/self/statm") or "0").split()[0]) * resource.getpagesize())
+    return min(sys.maxsize if limit == resource.RLIM_INFINITY else limit for limit in (space, length))
 
 
 def local_ranks() -> int:

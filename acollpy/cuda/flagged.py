@@ -96,4 +96,4 @@ def run(team: Team, gpu: Gpu, job: Job) -> None:
     team.link.agree(job)
     workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
     workspace.check()
-    workspace.launch(job, team.link.context.status.timeout or PATIENCE)
+    workspace.launch(job, team.link.context.status.rules.timeout or PATIENCE)

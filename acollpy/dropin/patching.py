@@ -27,7 +27,7 @@ def patch_requests() -> bool:
     """Let MPI.Request's methods complete acoll's requests too. False if acoll must keep out of mpi4py's methods."""
     if lacking := _lacking():
         return _give_up(f"it lacks {lacking}")
-    return _patch({MPI.Request: getattr(calls, "request_methods", dict)()})
+    return _patch({MPI.Request: calls.request_methods(MPI.Request)})
 
 
 @functools.cache
@@ -40,7 +40,11 @@ def _lacking() -> str | None:
     """A private part of mpi4py that the engine needs, and that this version doesn't have."""
     exported = getattr(MPI, "__pyx_capi__", {})
     absent = [name for name in ("_sizeof", "_addressof") if not hasattr(MPI, name)]
-    absent += [name for name in ("PyMPIComm_Get", "PyMPIDatatype_Get") if name not in exported]
+    absent += [
+        name
+        for name in ("PyMPIComm_Get", "PyMPIDatatype_Get", "PyMPIRequest_Get", "PyMPIRequest_New")
+        if name not in exported
+    ]
     return next(iter(absent), None)
 
 

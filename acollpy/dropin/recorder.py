@@ -61,14 +61,14 @@ class Recorder:
         return list(self._world_ranks)
 
     def result(self) -> RankProfile:
-        algorithms, rows = stats.algorithms_by_tally(), defaultdict[Kind, Totals](Totals)
+        algorithms, rows = stats.algorithms_by_counter(), defaultdict[Kind, Totals](Totals)
         for key, values in list(self._totals.items()):
             if not isinstance(key, Kind):
-                collective, route, tally, size_class = key
-                algorithm, reason = ROUTES[route] if route else (algorithms[tally], "")
+                collective, route, counter, size_class = key
+                algorithm, reason = ROUTES[route] if route else (algorithms[counter], "")
                 if algorithm == "mpi" and not reason:
                     reason = "chosen by the table or a setting"
-                key = Kind(COLLECTIVES[collective].capitalize(), size_class if tally else None, algorithm, reason)
+                key = Kind(COLLECTIVES[collective].capitalize(), size_class if counter else None, algorithm, reason)
             rows[key] = rows[key].plus(Totals(*values))
         return RankProfile(time.perf_counter() - self._started, dict(rows), dict(self._waited_for))
 
@@ -117,10 +117,10 @@ class Recorder:
         context: Context | None,
         collective: int,
         route: int,
-        tally: int,
+        counter: int,
         nbytes: int,
         elapsed: int,
         waits: list[tuple[int, int]],
     ) -> None:
         size_class = nbytes and 1 << (nbytes - 1).bit_length()
-        self._add((collective, route, tally, size_class), context, nbytes, elapsed, waits)
+        self._add((collective, route, counter, size_class), context, nbytes, elapsed, waits)

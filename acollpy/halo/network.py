@@ -41,7 +41,7 @@ class Neighbours:
         requests += [network.Isend(piece, rank, _TAG) for rank, piece in sends]
         try:
             for number, (request, (rank, piece)) in enumerate(zip(requests, receives + sends, strict=True)):
-                _wait(request, rank, len(piece) if number < len(receives) else None, context.status.timeout)
+                _wait(request, rank, len(piece) if number < len(receives) else None, context.status.rules.timeout)
         except BaseException as error:
             _abandoned.append(requests)
             self._failure = str(error) or type(error).__name__

@@ -41,6 +41,12 @@ def element_of(dtype: "DTypeLike") -> int:
     return ELEMENTS.index(name) if name in ELEMENTS else OTHER_ELEMENT
 
 
+def size_of(element: int) -> int:
+    import numpy as np
+
+    return 2 if ELEMENTS[element] in HALVES else np.dtype(ELEMENTS[element]).itemsize
+
+
 def dtype_of(element: int) -> "np.dtype[Any] | None":
     """None where NumPy has no such type."""
     import numpy as np

@@ -1,18 +1,23 @@
 """Words for what the engine found wrong."""
 
 import os
+import sys
+import warnings
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from acollpy import catalog
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS, ROOTED
+from acollpy.model.collectives import COLLECTIVES, TABLE
 from acollpy.model.elements import ELEMENTS, OPERATIONS
 from acollpy.model.errors import CollectiveTimeout, Error, MismatchError, PeerLostError
 from acollpy.runtime.engine import lib
 
 WARN_AFTER = 60.0
 _LISTED_RANKS = 32
+
+# By fingerprint, those that this process has run.
+algorithm_names: dict[int, str] = {}
 
 
 def left(rank: int) -> str:
@@ -43,6 +48,16 @@ def waiting(absent: Sequence[int]) -> str:
     return f"still waiting for {_name(absent)} after {WARN_AFTER:g} s. Set ACOLL_TIMEOUT to make this an error"
 
 
+def warn(message: str, strict: bool) -> None:
+    """In a `strict` call, a filter that makes warnings errors doesn't end a job that mpi4py would let go on."""
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    except RuntimeWarning:
+        if not strict:
+            raise
+        print(f"acoll: {message}", file=sys.stderr, flush=True)
+
+
 def _name(ranks: Sequence[int]) -> str:
     if not ranks:
         return "the other ranks"
@@ -52,26 +67,28 @@ def _name(ranks: Sequence[int]) -> str:
 
 def describe(call: Any) -> str:
     """A `struct signature`, as in "allreduce(20 bytes, float32, SUM)"."""
-    collective = _entry(COLLECTIVES, call.collective)
-    facts = [] if collective in ("barrier", "alltoallv", "alltoallw") else [f"{call.bytes} bytes"]
-    if collective in REDUCTIONS:
+    if call.collective >= len(TABLE):
+        return f"unknown {call.collective}()"
+    row = TABLE[call.collective]
+    facts = [f"{call.bytes} bytes"] if row.sized else []
+    if row.reduces:
         facts += [_entry(ELEMENTS, call.element), _entry(OPERATIONS, call.op)]
-    if collective in ROOTED:
+    if row.rooted:
         facts.append(f"root {call.root}")
-    return f"{collective}({', '.join(facts)})"
+    return f"{row.name}({', '.join(facts)})"
 
 
 def _entry(names: Sequence[str], index: int) -> str:
     return names[index] if index < len(names) else f"unknown {index}"
 
 
-def _algorithm(call: Any, known: Mapping[int, str]) -> str:
+def _algorithm(call: Any) -> str:
     names = catalog.names(COLLECTIVES[call.collective])
-    by_fingerprint = {zlib.crc32(name.encode()): name for name in names} | dict(known)
+    by_fingerprint = {zlib.crc32(name.encode()): name for name in names} | algorithm_names
     return repr(by_fingerprint[call.algorithm]) if call.algorithm in by_fingerprint else "another algorithm"
 
 
-def _mismatch(failure: Any, known: Mapping[int, str]) -> str:
+def _mismatch(failure: Any) -> str:
     (rank, ours), (peer, theirs) = sorted(zip(failure.ranks, failure.calls, strict=True), key=lambda pair: pair[0])
     both = f"rank {rank} is in {describe(ours)}, rank {peer} in {describe(theirs)}"
     if failure.code:
@@ -84,19 +101,19 @@ def _mismatch(failure: Any, known: Mapping[int, str]) -> str:
         return f"{both}, but with other counts. Every rank must pass the same counts"
     if ours.algorithm != theirs.algorithm:
         return (
-            f"{both}, but by {_algorithm(ours, known)} and by {_algorithm(theirs, known)}. "
+            f"{both}, but by {_algorithm(ours)} and by {_algorithm(theirs)}. "
             "Every rank must force, select and register the same algorithms"
         )
     return f"{both}, but they disagreed on an earlier call, in which neither waited for the other"
 
 
-def error_for(status: Any, where: str, absent: Sequence[int], known: Mapping[int, str]) -> Error:
-    """The exception for a `struct status` with a failure. `known` gives the algorithms' names by fingerprint."""
+def error_for(status: Any, where: str, absent: Sequence[int]) -> Error:
+    """The exception for a `struct status` with a failure."""
     failure = status.failure
     fault, (rank, peer) = failure.fault, failure.ranks
     where = f"call {failure.call} on {where}"
     if fault == lib.FAULT_MISMATCH:
-        return MismatchError(f"{where}: {_mismatch(failure, known)}.")
+        return MismatchError(f"{where}: {_mismatch(failure)}.")
     where += f", {describe(status.call)}"
     if fault == lib.FAULT_PAIR:
         sent, expected = (call.bytes for call in failure.calls)
@@ -105,7 +122,7 @@ def error_for(status: Any, where: str, absent: Sequence[int], known: Mapping[int
             "Each send count must equal its receiver's count."
         )
     if fault == lib.FAULT_TIMEOUT:
-        return CollectiveTimeout(f"{where}: {timed_out(absent, status.timeout)}.")
+        return CollectiveTimeout(f"{where}: {timed_out(absent, status.rules.timeout)}.")
     if fault == lib.FAULT_LEFT:
         return PeerLostError(f"{where}: {left(peer)}.")
     if fault == lib.FAULT_DIED:

@@ -55,16 +55,10 @@ def named(size: int) -> Iterator[Offer]:
 MAKERS: tuple[Maker, ...] = (anonymous, named)
 
 
-def accept(offer: Offer, start: int, size: int) -> int:
-    """Open the file and reserve this rank's part, so that exhaustion is an OSError here and no SIGBUS later."""
+def accept(offer: Offer) -> int:
+    """Open the file."""
     # In another pid namespace the path may lead to a stranger's file, which is better not opened at all.
     status = os.stat(offer.path)
     if (status.st_dev, status.st_ino) != offer[1:]:
         raise FileNotFoundError(offer.path)
-    descriptor = os.open(offer.path, os.O_RDWR)
-    try:
-        os.posix_fallocate(descriptor, start, size)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+    return os.open(offer.path, os.O_RDWR)

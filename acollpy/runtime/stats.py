@@ -6,7 +6,7 @@ from typing import Any
 from acollpy.model.enums import TRANSPORTS
 from acollpy.runtime.engine import ffi
 
-_tallies: dict[tuple[str, str], Any] = {}
+_counters: dict[tuple[str, str], Any] = {}
 _counted_here: dict[tuple[str, str, str], list[int]] = {}
 
 
@@ -21,14 +21,14 @@ class Record:
     bytes: int
 
 
-def tally(collective: str, algorithm: str) -> Any:
-    """The `struct tally` in which the engine counts."""
-    return _tallies.setdefault((collective, algorithm), ffi.new("struct tally *"))
+def counter(collective: str, algorithm: str) -> Any:
+    """The `struct counter` in which the engine counts."""
+    return _counters.setdefault((collective, algorithm), ffi.new("struct counter *"))
 
 
-def algorithms_by_tally() -> dict[int, str]:
-    """The algorithm for the address of each `struct tally`."""
-    return {int(ffi.cast("intptr_t", counted)): algorithm for (_, algorithm), counted in list(_tallies.items())}
+def algorithms_by_counter() -> dict[int, str]:
+    """The algorithm for the address of each `struct counter`."""
+    return {int(ffi.cast("intptr_t", counted)): algorithm for (_, algorithm), counted in list(_counters.items())}
 
 
 def count(collective: str, algorithm: str, transport: str, nbytes: int) -> None:
@@ -41,7 +41,7 @@ def count(collective: str, algorithm: str, transport: str, nbytes: int) -> None:
 def stats() -> list[Record]:
     """What this rank has called so far: a record for each collective, algorithm and transport."""
     totals = {key: list(values) for key, values in list(_counted_here.items())}
-    for key, counted in list(_tallies.items()):
+    for key, counted in list(_counters.items()):
         for k, calls in enumerate(counted.calls):
             if calls:
                 before = totals.get((*key, TRANSPORTS[k]), [0, 0])

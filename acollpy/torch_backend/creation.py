@@ -11,7 +11,7 @@ from torch._C._distributed_c10d import Store
 
 from acollpy.base import machine
 from acollpy.model.errors import Error
-from acollpy.runtime.context import Context, context_of
+from acollpy.runtime.context import Context, context_of, standalone
 from acollpy.runtime.engine import calls
 from acollpy.torch_backend.group import Group
 from acollpy.torch_backend.mail import Mail, MpiMail
@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 
 class StoreBootstrap:
-    """The Bootstrap of acollpy/bootstrap.py, over a torch.distributed.Store."""
+    """The Bootstrap of acollpy/runtime/bootstrap.py, over a torch.distributed.Store."""
+
+    offers, needs_one_node = False, "without an MPI launcher"
 
     def __init__(self, store: Store, rank: int, size: int, name: str) -> None:
         self.rank, self.size, self.name = rank, size, name
@@ -37,11 +39,11 @@ class StoreBootstrap:
         self._store.set(keys[self.rank], pickle.dumps(item))  # type: ignore[arg-type]
         return [pickle.loads(self._store.get(key)) for key in keys]
 
-    def place(self) -> Hashable:
-        return machine.host()
+    def give_up(self, error: BaseException) -> None:
+        """The store's own timeout ends the others' wait."""
 
-    def nodes(self, places: Sequence[Any]) -> Sequence[Hashable]:
-        return places
+    def nodes(self, hosts: Sequence[str]) -> Sequence[Hashable]:
+        return hosts
 
 
 def create_group(options: Any) -> Group:
@@ -69,7 +71,7 @@ def create_group(options: Any) -> Group:
         comm.Set_name(name)
         context, mail = context_of(comm), MpiMail(comm, mpi_ranks)
     else:
-        context, mail = Context(bootstrap, None), SocketMail(bootstrap)
+        context, mail = standalone(bootstrap), SocketMail(bootstrap)
     _apply_timeout(context, options.timeout)  # Also a barrier, after which nobody needs the store.
     return Group(context, mail, mpi_ranks)
 
@@ -88,4 +90,4 @@ def _apply_timeout(context: Context, timeout: Any) -> None:
     seconds = np.array([np.inf if timeout == dist.constants.default_pg_timeout else timeout.total_seconds()])
     calls.allreduce(context.binding, None, seconds, MPI.MIN)
     if 0 < seconds[0] < np.inf:
-        context.status.timeout = seconds[0]
+        context.status.rules.timeout = seconds[0]

@@ -9,12 +9,12 @@ from mpi4py import MPI
 from torch import Tensor
 
 from acollpy.model.errors import Error
-from acollpy.nonblocking.requests import ThreadRequest
-from acollpy.nonblocking.worker import Worker
 from acollpy.runtime.context import Context
 from acollpy.torch_backend import NAME, tensors
 from acollpy.torch_backend.mail import Mail
+from acollpy.torch_backend.requests import ThreadRequest
 from acollpy.torch_backend.work import Work
+from acollpy.torch_backend.worker import Worker
 
 
 class Group(dist.ProcessGroup):
@@ -76,7 +76,7 @@ class Group(dist.ProcessGroup):
             return Work(None, outputs)
         context, on_gpu = self._context, [tensor for tensor in everything if tensor.is_cuda]
         future = self._worker.submit(_aside(job, on_gpu[0].device) if on_gpu else job)
-        return Work(ThreadRequest(f"a call on {context.bootstrap.name}", future, absent=context._absent), outputs)
+        return Work(ThreadRequest(f"a call on {context.bootstrap.name}", future, absent=context.absent), outputs)
 
     def _each(self, options: Any, function: Callable[..., None], outputs: Any, inputs: Any, *rest: Any) -> Work:
         """Call `function(context, output, input, *rest)` for each pair. Either of a pair may be a list."""
@@ -183,7 +183,7 @@ class Group(dist.ProcessGroup):
     def send(self, data: list[Tensor], to: int, tag: int = 0) -> Work:
         tensor = self._message(data, tag)
         request = self._mail.send(tensors.as_bytes(tensor).cpu().numpy(), self._peer(to), tag)
-        return Work(request, [tensor], self._context.status.timeout or None)
+        return Work(request, [tensor], self._context.status.rules.timeout or None)
 
     def recv(self, data: list[Tensor], source: int | None, tag: int = 0) -> Work:
         tensor, sender = self._message(data, tag), []
@@ -198,7 +198,7 @@ class Group(dist.ProcessGroup):
                 tensors.fill(tensor, landing)
 
         request = self._mail.receive(landing.numpy(), None if source is None else self._peer(source), tag, arrived)
-        work = Work(request, [tensor], self._context.status.timeout or None)
+        work = Work(request, [tensor], self._context.status.rules.timeout or None)
         work.sender = sender
         return work
 

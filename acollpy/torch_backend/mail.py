@@ -1,18 +1,38 @@
 """Messages between two ranks of a group, and how MPI carries them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
+from acollpy.fallback.requests import LibraryRequest
 from acollpy.model.errors import MismatchError, PeerLostError
-from acollpy.nonblocking.library import bytes_type
-from acollpy.nonblocking.requests import LibraryRequest, Request
+from acollpy.model.request import Request
 from acollpy.runtime import presence
 
 Bytes = NDArray[np.uint8]
+
+# Some libraries take no count above 2**31 - 1.
+PIECE = 2**30
+
+
+@contextlib.contextmanager
+def bytes_type(nbytes: int) -> Iterator[tuple[int, MPI.Datatype]]:
+    """A count and a datatype for that many bytes."""
+    if nbytes <= PIECE:
+        yield nbytes, MPI.BYTE
+        return
+    pieces, rest = divmod(nbytes, PIECE)
+    piece = MPI.BYTE.Create_contiguous(PIECE)
+    whole = MPI.Datatype.Create_struct([pieces, rest], [0, nbytes - rest], [piece, MPI.BYTE]).Commit()
+    try:
+        yield 1, whole
+    finally:
+        whole.Free()
+        piece.Free()
 
 
 class Mail(Protocol):
@@ -48,7 +68,7 @@ class MpiMail:
     def send(self, data: Bytes, to: int, tag: int) -> Request:
         with bytes_type(data.nbytes) as whole:
             part = self._comm.Isend((data, *whole), to, tag)
-        return LibraryRequest(f"send to rank {to}", [part], [lambda: data], self._watch("send", [to]))
+        return LibraryRequest(f"send to rank {to}", part, lambda: data, self._watch("send", [to]))
 
     def receive(self, data: Bytes, source: int | None, tag: int, arrived: Callable[[int], None]) -> Request:
         def finish() -> None:
@@ -58,7 +78,7 @@ class MpiMail:
         with bytes_type(data.nbytes) as whole:
             part = self._comm.Irecv((data, *whole), MPI.ANY_SOURCE if source is None else source, tag)
         sources = [rank for rank in range(self._comm.size) if rank != self._comm.rank] if source is None else [source]
-        request = LibraryRequest(recv_from(source), [part], [finish], self._watch("recv", sources))
+        request = LibraryRequest(recv_from(source), part, finish, self._watch("recv", sources))
         return request
 
     def _watch(self, what: str, peers: list[int]) -> Callable[[], None]:

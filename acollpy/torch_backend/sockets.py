@@ -16,10 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acollpy.nonblocking.requests import Request, ThreadRequest
-from acollpy.nonblocking.worker import Worker
+from acollpy.model.request import Request
 from acollpy.runtime.bootstrap import Bootstrap
 from acollpy.torch_backend.mail import Bytes, check_length, lost, recv_from
+from acollpy.torch_backend.requests import ThreadRequest
+from acollpy.torch_backend.worker import Worker
 
 _HEADER = struct.Struct("qq")  # The tag and the length.
 _CREDENTIALS = struct.Struct("iII")

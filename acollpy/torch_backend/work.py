@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from acollpy.nonblocking.requests import Request, ThreadRequest
+from acollpy.model.request import Request
+from acollpy.torch_backend.requests import ThreadRequest
 
 
 class Work(dist.Work):

@@ -22,9 +22,9 @@ class Joined:
         self.last_rank: int | None = None
 
     def __enter__(self) -> Self:
-        from acollpy.nonblocking.flat import flatten
         from acollpy.runtime.context import context_of
         from acollpy.uneven import shadowing
+        from acollpy.uneven.flat import flatten
 
         for index, buffer in enumerate(self._sync):
             try:
@@ -32,23 +32,21 @@ class Joined:
             except (TypeError, ValueError) as error:
                 raise type(error)(f"sync[{index}] can't be broadcast into: {error}") from None
         context = context_of(self._comm)
-        if context in shadowing.current:
+        if context.binding.intercept:
             raise Error("this communicator is in an acoll.join already; blocks can't be nested")
         self.last_rank, self._context = None, context
-        shadowing.current[context] = shadowing.Shadowing(context, *self._rules)
-        self._previous = engine.calls.intercept(context.binding, shadowing.current[context].run)
+        self._block = shadowing.Shadowing(context, *self._rules)
+        context.binding.intercept = self._block.run
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        from acollpy.runtime.context import context_of
         from acollpy.uneven import shadowing
 
-        block = shadowing.current[self._context]
+        block = self._block
         try:
-            context_of(self._comm)  # Waits for the block's nonblocking calls.
+            engine.calls.drain(self._context.binding)
         finally:
-            del shadowing.current[self._context]
-            engine.calls.intercept(self._context.binding, self._previous)
+            self._context.binding.intercept = None
         if error is not None and not (error is block.ending and isinstance(error, shadowing.Stop)):
             with contextlib.suppress(Error):  # The caller's own exception says more.
                 block.give_up()

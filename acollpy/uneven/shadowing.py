@@ -16,11 +16,10 @@ from acollpy.model import elements
 from acollpy.model.arguments import Arguments, Op
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.model.errors import MismatchError, PeerLostError
-from acollpy.nonblocking.devices import on_host
-from acollpy.nonblocking.flat import Flat, flatten
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls
 from acollpy.uneven import arithmetic
+from acollpy.uneven.flat import Flat, flatten
 
 # A rank's byte is a collective's number, or one of these.
 _ALLREDUCE, _OPAQUE, _FINISHED, _FAILED = COLLECTIVES.index("allreduce"), 253, 254, 255
@@ -66,7 +65,7 @@ class Shadowing:
         if self._active == context.size:
             calls.replay(context.binding, call)
         else:
-            self._lead(flat or on_host(call, context.rank, context.size), call.algorithm)
+            self._lead(flat or self._on_host(call), call.algorithm)
 
     def finish(self) -> None:
         """Shadow the others until all have left the block."""
@@ -94,7 +93,7 @@ class Shadowing:
         return self._states.tobytes()
 
     def _meet(self, state: int) -> None:
-        states, where = self._tell(state), f"acoll.join on {self._context.bootstrap.name}"
+        states, where = self._tell(state), f"acoll.join on {self._context.name}"
         self._active = len(states) - states.count(_FINISHED)
         if self._active:
             self.last_rank = len(states.rstrip(bytes([_FINISHED]))) - 1
@@ -116,6 +115,16 @@ class Shadowing:
             )
         if self.ending:
             raise self.ending
+
+    def _on_host(self, call: Arguments) -> Flat:
+        from acollpy.cuda.requests import on_host
+
+        copied, copy_back = on_host(call, self._context.rank)
+        flat = flatten(copied, self._context.rank, self._context.size)
+        if flat is None or flat.by_library:
+            raise TypeError("here allreduce takes GPU buffers only with a predefined op; copy them to the host")
+        flat.copy_back = copy_back
+        return flat
 
     def _agree(self, mine: _Description | None) -> _Description:
         cell = bytearray(pickle.dumps(mine and tuple(mine)).ljust(_DESCRIPTION_BYTES))
@@ -140,7 +149,3 @@ class Shadowing:
         name = "SUM" if self._divides(described) else elements.OPERATIONS[described.op]
         op: Op = elements.AVG if name == "AVG" else getattr(MPI, name)
         calls.allreduce(self._context.binding, values, result, op, algorithm=described.algorithm)
-
-
-# The contexts that are inside a block.
-current: dict[Context, Shadowing] = {}

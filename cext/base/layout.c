@@ -175,8 +175,10 @@ void region_pack(char *to, const struct region *from) {
     region_copy(&flat, from, false);
 }
 
-void region_unpack(const struct region *to, const char *from) {
+void region_unpack_some(const struct region *to, const char *from, size_t bytes) {
     struct region flat;
-    region_set(&flat, from, to->bytes);
+    region_set(&flat, from, bytes);
     region_copy(to, &flat, false);
 }
+
+void region_unpack(const struct region *to, const char *from) { region_unpack_some(to, from, to->bytes); }

@@ -40,6 +40,10 @@ static inline void region_set(struct region *region, const void *start, size_t b
     region->layout.depth = 0;
 }
 
+static inline struct region region_of(const void *start, size_t bytes) {
+    return (struct region){(char *)start, bytes, {.run = bytes}};
+}
+
 /* Repeats the whole region `count` times. False if that needs a level too many. */
 bool region_repeat(struct region *region, size_t count, ptrdiff_t stride);
 
@@ -58,5 +62,7 @@ void cursor_hand_over(char *to, struct cursor *from, size_t bytes); /* packs to 
 void cursor_unpack(struct cursor *to, const char *from, size_t bytes);
 
 void region_copy(const struct region *to, const struct region *from, bool stream);
+/* Into the start of `to`, which may be longer. */
+void region_unpack_some(const struct region *to, const char *from, size_t bytes);
 void region_pack(char *to, const struct region *from);
 void region_unpack(const struct region *to, const char *from);

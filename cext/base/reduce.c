@@ -136,10 +136,23 @@ static void fold_tiles(char *into, const char *const *sources, int source_count,
 }
 
 void reduce_fold(char *into, const char *const *sources, int source_count, size_t count, int element, int op) {
-    if (element_is_half(element))
+    if (source_count == 1)
+        memmove(into, sources[0], count * element_bytes[element]);
+    else if (element_is_half(element))
         fold_halves(into, sources, source_count, count, element, op);
     else if (source_count == 2 && op != OP_AVG)
         reduce_pair(into, sources[0], sources[1], count, element, op);
     else
         fold_tiles(into, sources, source_count, count, element, op);
+}
+
+void reduce_prefixes(char *into, size_t pitch, const char *const *sources, int source_count, size_t count, int element,
+                     int op) {
+    bool builds_on_last = !element_is_half(element) && op != OP_AVG;
+    for (int k = 0; k < source_count; k++, into += pitch) {
+        if (k && builds_on_last)
+            reduce_pair(into, into - pitch, sources[k], count, element, op);
+        else
+            reduce_fold(into, sources, k + 1, count, element, op);
+    }
 }

@@ -33,6 +33,8 @@ struct call {
 
     /* In gatherv and scatterv, this rank takes a block that is shorter than the room for it, as libraries do. */
     bool takes_less;
+
+    bool objects; /* it is part of a lower-case call */
 };
 
 static inline const struct row *row_of(const struct call *call) { return &collective_rows[call->collective]; }
@@ -64,11 +66,52 @@ static inline bool call_flows(const struct call *call, int from, int to) {
     __builtin_unreachable();
 }
 
-static inline bool is_reduction(int collective) { return collective_rows[collective].reduces; }
-static inline bool is_pairwise(int collective) { return collective == ALLTOALLV || collective == ALLTOALLW; }
+/* How many ranks' inputs reach the output of `rank`. */
+static inline int call_source_count(const struct call *call, int rank, int size) {
+    switch ((enum flow)row_of(call)->flow) {
+    case FLOW_ALL:
+        return size;
+    case FLOW_TO_ROOT:
+        return rank == call->root ? size : 0;
+    case FLOW_FROM_ROOT:
+        return 1;
+    case FLOW_UP_TO_SELF:
+        return rank + 1;
+    case FLOW_BELOW_SELF:
+        return rank;
+    }
+    __builtin_unreachable();
+}
 
-/* Where the block of `rank` goes in an allgather or allgatherv, and its size. */
-static inline char *gathered_block(const struct call *call, int rank, size_t *bytes) {
-    *bytes = call->receives ? call->receives[rank].bytes : call->bytes;
-    return call->receives ? call->receives[rank].start : call->output + (size_t)rank * call->bytes;
+/* Whether only the two ranks of a pair know the size of its block. */
+static inline bool row_is_pairwise(const struct row *row) { return row->size == SIZE_NONE && row->input != SHAPE_NONE; }
+
+static inline bool is_reduction(int collective) { return collective_rows[collective].reduces; }
+
+/* The block of `peer` in one of the sides of `rank`. */
+static inline struct region call_block(const struct call *call, int rank, int peer, bool sent) {
+    const struct row *row = row_of(call);
+    const struct region *parts = sent ? call->sends : call->receives, *others = sent ? call->receives : call->sends;
+    const char *start = sent ? call->input : call->output;
+    if (!(sent ? call_flows(call, rank, peer) : call_flows(call, peer, rank)) || (!start && !parts))
+        return region_of(NULL, 0);
+    if (parts)
+        return parts[peer];
+    if (!row_is_regular(row))
+        return region_of(start, row->size == SIZE_NONE || !others ? call->own_bytes : others[rank].bytes);
+    bool cut = (sent ? row->input : row->output) == SHAPE_BLOCKS;
+    return region_of(start + (cut ? (size_t)peer * call->bytes : 0), call->bytes);
+}
+
+/* What `rank` has for `to`, and its room for what comes from `from`. They are empty where nothing flows. */
+static inline struct region call_sent(const struct call *call, int rank, int to) {
+    return call_block(call, rank, to, true);
+}
+
+static inline struct region call_received(const struct call *call, int rank, int from) {
+    return call_block(call, rank, from, false);
+}
+
+static inline bool call_accepts(const struct call *call, size_t sent, size_t room) {
+    return sent == room || (sent < room && call->takes_less);
 }

@@ -3,129 +3,173 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-#include "node/window.h"
-#include "os/xpmem.h"
 
 enum { KEPT_SCRATCH = 32 << 20 };
 
-struct context *context_create(int rank, int size) {
-    struct context *context = calloc(1, sizeof *context);
-    if (!context)
-        return NULL;
-    context->rank = rank;
-    context->size = size;
-    context->member_count = context->group_count = 1;
-    context->member_of = malloc((size_t)size * sizeof(int));
-    context->status.waited_ns = calloc((size_t)size + 1, sizeof(uint64_t));
-    context->status.awaited = -1;
-    if (!context->member_of || !context->status.waited_ns) {
-        context_destroy(context);
-        return NULL;
+static void clear(struct context *context) {
+    *context = (struct context){.rank = context->rank,
+                                .size = context->size,
+                                .member_count = 1,
+                                .group_count = 1,
+                                .status = {.awaited = -1, .waited_ns = (uint64_t *)(context + 1)},
+                                .owner = context->owner};
+    context->member_of = (int *)(context->status.waited_ns + context->size + 1);
+    context->node_of = context->member_of + context->size;
+    for (int k = 0; k < context->size; k++) {
+        context->member_of[k] = -1;
+        context->node_of[k] = k;
     }
-    memset(context->member_of, -1, (size_t)size * sizeof(int));
+}
+
+struct context *context_create(int rank, int size) {
+    struct context *context = calloc(1, sizeof *context + ((size_t)size + 1) * (sizeof(uint64_t) + 2 * sizeof(int)));
+    if (context) {
+        context->rank = rank;
+        context->size = size;
+        clear(context);
+    }
     return context;
 }
 
 struct status *context_status(struct context *context) { return &context->status; }
 
-size_t context_area_bytes(void) { return sizeof(struct area); }
+static int most_members(const struct context *context) {
+    return context->size < context->node->count ? context->size : context->node->count;
+}
 
-static void fill_area(struct context *context, int fd, uint64_t step) {
+static void start_steps(struct context *context, uint64_t step) {
     struct area *area = context->mine;
-    area->pid = getpid();
-    area->segment_fd = fd;
-    area->xpmem_segid = xpmem_segid();
-    area->address = (uintptr_t)area;
-    enum { NONBLOCKING = 1 }; /* glibc has no getrandom before 2.25 */
-    if (syscall(SYS_getrandom, &area->token, sizeof area->token, NONBLOCKING) < 0)
-        area->token = area->address * 0x9e3779b97f4a7c15u + (uint64_t)area->pid;
+    memset(area, 0, offsetof(struct area, slots));
     for (int k = 0; k < SLOTS; k++) {
-        atomic_store(&area->slots[k].step, step);
-        atomic_store(&area->on_device[k], step);
+        atomic_store_explicit(&area->slots[k].step, step, memory_order_relaxed);
+        atomic_store_explicit(&area->on_device[k], step, memory_order_relaxed);
     }
-    for (int k = 0; k < context->member_count; k++) {
-        struct member *member = &context->members[k];
-        member->sent = member->taken = (uint32_t)step;
-        atomic_store(&area->mailboxes[k].sent, member->sent);
-        atomic_store(&area->mailboxes[k].taken, member->taken);
+    for (int k = 0; k < most_members(context); k++) {
+        context->members[k] = (struct member){.sent = (uint32_t)step, .taken = (uint32_t)step};
+        atomic_store_explicit(&area->mailboxes[k].sent, (uint32_t)step, memory_order_relaxed);
+        atomic_store_explicit(&area->mailboxes[k].taken, (uint32_t)step, memory_order_relaxed);
     }
     atomic_store(&area->wavering, step);
     context->step = context->known = context->committed = step;
     context->outbox_step[0] = context->outbox_step[1] = step - 1;
 }
 
-/* Returns 0 or an errno. No member may start a call before all have attached. */
-int context_attach(struct context *context, int fd, const int *ranks, int count, uint64_t first_step) {
-    if (count > NODE_RANKS)
-        return EINVAL;
-    void *areas = mmap(NULL, (size_t)count * sizeof(struct area), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (areas == MAP_FAILED)
-        return errno;
-    context->areas = areas;
-    context->member_count = count;
-    context->tray_bytes = TRAYS_BYTES / most((size_t)count - 1, 1) / LINE * LINE;
-    context->members = calloc((size_t)count, sizeof *context->members);
-    context->sources = calloc((size_t)count, sizeof *context->sources);
-    if (!context->members || !context->sources) {
-        context_detach(context);
-        return ENOMEM;
+/* The first half of joining a node. Returns what the other ranks need for context_attach, or 0 if there is no memory.
+ * From here on they can see a failure of this rank. */
+uint32_t context_take_area(struct context *context, struct node *node) {
+    context->node = node;
+    size_t count = (size_t)most_members(context);
+    if (count == 1)
+        return 1;
+    /* The tables of areas, sources and bulk buffers follow the members. */
+    if (!node->peers || !(context->members = malloc(count * (sizeof(struct member) + 3 * sizeof(void *)))) ||
+        !(context->mine = arena_take(&node->arena, area_bytes((int)count)))) {
+        context_drop_area(context);
+        return 0;
     }
-    for (int k = 0; k < count; k++) {
-        context->members[k].rank = ranks[k];
-        context->members[k].xpmem_apid = -1;
-        context->member_of[ranks[k]] = k;
-    }
-    context->me = context->member_of[context->rank];
-    context->mine = &context->areas[context->me];
-    fill_area(context, fd, first_step);
-    return 0;
+    start_steps(context, node_first_step);
+    return 1 + (uint32_t)(((char *)context->mine - node_arena(node, node->me)) / GRAIN);
 }
 
-void context_detach(struct context *context) {
-    for (int k = 0; context->members && k < context->member_count; k++)
-        window_close_all(&context->members[k]);
-    if (context->areas)
-        munmap(context->areas, (size_t)context->member_count * sizeof(struct area));
+/* `peers` members have seen the area. */
+static void give_back_area(struct context *context, int peers) {
+    if (context->mine && context->node->pid == getpid())
+        arena_give_back(&context->node->arena, context->mine, area_bytes(most_members(context)), context->own_bulk,
+                        peers);
     free(context->members);
-    free(context->sources);
-    if (context->member_of)
-        memset(context->member_of, -1, (size_t)context->size * sizeof(int));
-    context->areas = context->mine = NULL;
     context->members = NULL;
-    context->sources = NULL;
-    context->member_count = 1;
-    context->me = 0;
+    context->areas = NULL;
+    context->mine = NULL;
 }
 
-void context_set_groups(struct context *context, const int *group_of) {
-    context->group_count = 0;
+/* Undoes context_take_area, if no rank goes on to attach. */
+void context_drop_area(struct context *context) {
+    give_back_area(context, 0);
+    context->node = NULL;
+}
+
+static void form_groups(struct context *context) {
+    int leader_of[NODE_RANKS], groups = 0;
+    memset(leader_of, -1, sizeof leader_of);
     for (int k = 0; k < context->member_count; k++) {
-        int leader = 0;
-        while (group_of[leader] != group_of[k])
-            leader++;
-        context->members[k].leader = leader;
-        context->group_count += leader == k;
+        int group = context->members[k].peer->process->cache_group;
+        if (group < 0 || group >= NODE_RANKS)
+            return;
+        if (leader_of[group] < 0) {
+            leader_of[group] = k;
+            groups++;
+        }
+        context->members[k].leader = leader_of[group];
     }
+    if (groups <= context->member_count / 2)
+        context->group_count = groups;
 }
 
-void context_watch_processes(struct context *context) { context->watches_processes = true; }
+static bool add_member(struct context *context, int rank, int peer, uint32_t area) {
+    struct node *node = context->node;
+    int k = context->member_count;
+    size_t offset = (size_t)(area - 1) * GRAIN;
+    if (k == most_members(context) || offset + area_bytes(most_members(context)) > node->arena_bytes)
+        return context_fail(context, FAULT_CORRUPT, rank, 0);
+    context->members[k].rank = rank;
+    context->members[k].peer = &node->peers[peer];
+    context->members[k].arena = node_arena(node, peer);
+    context->areas[k] = (struct area *)(context->members[k].arena + offset);
+    context->member_of[rank] = context->member_count++;
+    return true;
+}
+
+/* The second half. For each rank, `ranks` has its rank in the node's set-up, and `areas` what it got in the first. */
+bool context_attach(struct context *context, const int *ranks, const uint32_t *areas) {
+    struct node *node = context->node;
+    int members = 0;
+    context->status.rules = node->rules;
+    for (int k = 0; k < context->size; k++) {
+        if (ranks[k] < 0 || ranks[k] >= node->size)
+            return context_fail(context, FAULT_CORRUPT, k, 0);
+        context->node_of[k] = node->node_of[ranks[k]];
+        members += node->peer_of[ranks[k]] >= 0;
+    }
+    if (members == 1) {
+        give_back_area(context, 0);
+        return true;
+    }
+    context->areas = (struct area **)(context->members + most_members(context));
+    context->sources = (const char **)(context->areas + members);
+    context->member_count = 0;
+    for (int k = 0; k < context->size; k++)
+        if (node->peer_of[ranks[k]] >= 0 && !add_member(context, k, node->peer_of[ranks[k]], areas[k]))
+            return false;
+    context->me = context->member_of[context->rank];
+    context->tray_bytes = TRAYS_BYTES / (size_t)(members - 1) / LINE * LINE;
+    if (members >= GROUPS_FROM)
+        form_groups(context);
+    return true;
+}
+
+void context_list_nodes(struct context *context, int *node_of) {
+    memcpy(node_of, context->node_of, (size_t)context->size * sizeof(int));
+}
+
+struct bulk *context_own_bulk(struct context *context) {
+    if (!context->own_bulk && !context->lacks_bulk)
+        context->lacks_bulk = !(context->own_bulk = arena_take(&context->node->arena, sizeof(struct bulk)));
+    return context->own_bulk;
+}
 
 /* Lists the members that haven't arrived at the current call, and returns their number. */
 int context_absent(struct context *context, int *ranks) {
     int count = 0;
     for (int k = 0; context->areas && k < context->member_count; k++)
-        if (k != context->me && !area_posted(&context->areas[k], context->first_step))
+        if (k != context->me && !area_posted(context->areas[k], context->first_step))
             ranks[count++] = context->members[k].rank;
     return count;
 }
 
 void context_leave(struct context *context) {
-    if (context->mine && context->mine->pid == getpid()) /* a forked child doesn't speak for its parent */
-        atomic_store_explicit(&context->mine->left, context->generation + 1, memory_order_release);
+    if (context->mine && context->node->pid == getpid()) /* a forked child doesn't speak for its parent */
+        atomic_store_explicit(&context->mine->left, 1, memory_order_release);
 }
 
 static void free_scratch(struct scratch *scratch) {
@@ -134,80 +178,25 @@ static void free_scratch(struct scratch *scratch) {
 }
 
 void context_close(struct context *context) {
+    struct status status = context->status;
     /* After a failure, messages from other nodes may still be on their way into the scratch memory. */
-    bool in_use = context->status.failure.fault && context->member_count < context->size;
-    for (int k = 0; k < SCRATCHES && !in_use; k++)
+    for (int k = 0; k < SCRATCHES && !(status.failure.fault && context_spans_nodes(context)); k++)
         free_scratch(&context->scratch[k]);
     context_leave(context);
-    context_detach(context);
+    bool attached = context->areas && context->node->pid == getpid();
+    for (int k = 0; attached && k < context->member_count; k++)
+        if (k != context->me)
+            atomic_fetch_add_explicit(&context->areas[k]->released, 1, memory_order_release);
+    /* If this rank gave up halfway, there is no telling who has attached, and the area is never used again. */
+    give_back_area(context, attached ? context->member_count - 1 : NODE_RANKS);
+    clear(context);
+    if (status.failure.fault)
+        context->status = status;
 }
 
 void context_destroy(struct context *context) {
     context_close(context);
-    free(context->member_of);
-    free(context->status.waited_ns);
     free(context);
-}
-
-bool context_fail_with(struct context *context, const struct failure *failure) {
-    if (context->status.failure.fault)
-        return false;
-    context->status.failure = *failure;
-    if (!failure->call)
-        context->status.failure.call = context->status.calls;
-    if (context->mine) {
-        context->mine->failure = context->status.failure;
-        atomic_store_explicit(&context->mine->failed, 1, memory_order_release);
-        atomic_thread_fence(memory_order_seq_cst); /* before the caller changes a buffer that it has lent */
-    }
-    return false;
-}
-
-bool context_fail(struct context *context, int fault, int rank, int code) {
-    struct failure failure = {
-        .fault = fault, .code = code, .ranks = {context->rank, rank}, .calls = {context->status.call}};
-    return context_fail_with(context, &failure);
-}
-
-/* Ranks that don't wait for each other in a call find its mismatch later, when the slots may still show it. */
-static void find_first_mismatch(const struct context *context, const struct area *area, struct failure *failure) {
-    for (uint64_t step = context->step - SLOTS + 1; step != context->step; step++) {
-        const struct slot *ours = &context->mine->slots[step % SLOTS], *theirs = &area->slots[step % SLOTS];
-        if (atomic_load(&ours->step) != step || atomic_load(&theirs->step) != step)
-            continue;
-        struct signature calls[2] = {ours->signature, theirs->signature};
-        if (calls[0].history == calls[1].history && memcmp(&calls[0], &calls[1], sizeof *calls) != 0) {
-            memcpy(failure->calls, calls, sizeof calls);
-            failure->code = calls[0].history != context->status.call.history;
-            return;
-        }
-    }
-}
-
-bool context_fail_mismatch(struct context *context, int rank, const struct signature *theirs) {
-    struct failure failure = {
-        .fault = FAULT_MISMATCH, .ranks = {context->rank, rank}, .calls = {context->status.call, *theirs}};
-    if (theirs->history != context->status.call.history)
-        find_first_mismatch(context, &context->areas[context->member_of[rank]], &failure);
-    return context_fail_with(context, &failure);
-}
-
-bool context_fail_pair(struct context *context, int sender, size_t sent, int receiver, size_t expected) {
-    struct failure failure = {
-        .fault = FAULT_PAIR, .ranks = {sender, receiver}, .calls = {context->status.call, context->status.call}};
-    failure.calls[0].bytes = sent;
-    failure.calls[1].bytes = expected;
-    return context_fail_with(context, &failure);
-}
-
-/* A member's account of a mismatch, or of a lost rank, holds for everybody. */
-bool context_fail_after(struct context *context, int member) {
-    struct failure failure = context->areas[member].failure;
-    if (failure.fault >= FAULT_MISMATCH && failure.fault <= FAULT_GAVE_UP) {
-        failure.call = failure.fault <= FAULT_PAIR ? failure.call : 0;
-        return context_fail_with(context, &failure);
-    }
-    return context_fail(context, FAULT_GAVE_UP, context->members[member].rank, failure.fault);
 }
 
 void *context_scratch(struct context *context, int which, size_t bytes) {

@@ -1,37 +1,27 @@
 #include "engine/dispatch.h"
 
-#include "collectives/direct/direct.h"
-#include "engine/executor.h"
-#include "collectives/library.h"
+#include "collectives/linear.h"
 #include "collectives/pairs.h"
-#include "engine/rollcall.h"
 #include "core/wait.h"
+#include "engine/executor.h"
+#include "engine/rollcall.h"
 
-static bool shm_pairs(struct context *context, const struct call *call) { return pairs_exchange(context, call, false); }
-static bool direct_pairs(struct context *context, const struct call *call) {
-    return pairs_exchange(context, call, true);
-}
+#define ENTRY(number, name, ...) [number] = &name##_forms,
+static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
 
-static bool (*const flat[COLLECTIVES][2])(struct context *, const struct call *) = {
-    [ALLTOALL] = {shm_alltoall, direct_alltoall},
-    [ALLTOALLV] = {shm_pairs, direct_pairs},
-    [ALLTOALLW] = {shm_pairs, direct_pairs},
-    [ALLGATHER] = {shm_allgather, direct_allgather},
-    [ALLGATHERV] = {shm_allgather, direct_allgather},
-    [ALLREDUCE] = {shm_reduce, direct_reduce},
-    [REDUCE_SCATTER_BLOCK] = {shm_reduce_scatter_block, direct_reduce},
-    [REDUCE] = {shm_reduce, direct_reduce},
-    [BCAST] = {shm_bcast, direct_bcast},
-    [BARRIER] = {shm_barrier, shm_barrier},
-};
+/* After this many calls a communicator is busy enough to deserve trays. */
+enum { BUSY_FROM = 64 };
 
 static uint32_t mix(uint32_t sum, uint64_t value) {
     return (uint32_t)((value * 0xc2b2ae3d27d4eb4fu + sum + 1) * 0x9e3779b97f4a7c15u >> 32);
 }
 
-static bool spans_nodes(const struct context *context) { return context->member_count < context->size; }
+static bool is_first_use(struct context *context, const struct choice *choice) {
+    uint32_t *compared = &context->compared[choice->fingerprint % COMPARED], before = *compared;
+    return choice->compare_once && (*compared = choice->fingerprint) != before;
+}
 
-static inline bool open_call(struct context *context, const struct call *call, struct choice *choice) {
+inline bool dispatch_open(struct context *context, const struct call *call, const struct choice *choice) {
     struct signature *signature = &context->status.call;
     uint64_t previous = (uint64_t)signature->collective << 56 ^ (uint64_t)signature->element << 48 ^
                         (uint64_t)signature->op << 40 ^ (uint64_t)(uint32_t)signature->root << 24 ^ signature->bytes;
@@ -42,62 +32,171 @@ static inline bool open_call(struct context *context, const struct call *call, s
                                     (uint8_t)call->collective,
                                     (uint8_t)call->element,
                                     (uint8_t)call->op,
-                                    0};
-    /* With no root, the field is free to stand for all the counts. */
-    for (int k = 0; call->collective == ALLGATHERV && call->receives && k < context->size; k++)
-        signature->root = (int32_t)mix((uint32_t)signature->root, call->receives[k].bytes);
+                                    call->objects};
+    /* Where all ranks know all counts there is no root, and the field stands for them. */
+    const struct region *counted = row_of(call)->size == SIZE_NONE ? NULL : call->sends ? call->sends : call->receives;
+    for (int k = 0; counted && k < context->size; k++)
+        signature->root = (int32_t)mix((uint32_t)signature->root, counted[k].bytes);
     context->status.calls++;
     context->first_step = context->step + 1;
     context->transport = BY_SEGMENT;
-    if (!spans_nodes(context) || !(context->status.check || choice->compare_once))
-        return true;
-    choice->compare_once = false;
-    return rollcall_compare(context, call);
+    return !context_spans_nodes(context) || !(is_first_use(context, choice) || context->status.rules.check) ||
+           rollcall_compare(context, call);
+}
+
+static bool compare_on_node(struct context *context, const struct call *call) {
+    return row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_barrier(context);
 }
 
 static bool before_library(struct context *context, const struct call *call) {
+    const struct rules *rules = &context->status.rules;
     context->transport = BY_MPI;
-    if (context->areas &&
-        !((call->sends ? pairs_compare(context, call) : step_barrier(context)) && step_commit(context)))
+    if (context->areas && !(compare_on_node(context, call) && step_commit(context)))
         return false;
-    return !spans_nodes(context) || !context->status.timeout || context->status.check || rollcall_arrive(context, call);
+    return !context_spans_nodes(context) || !rules->timeout || rules->check || rollcall_arrive(context, call);
 }
 
-static void run_alone(struct context *context, const struct call *call) {
-    size_t bytes;
-    char *output = gathered_block(call, 0, &bytes);
-    context->transport = BY_LOCAL;
-    if (call->sends)
-        region_copy(call->receives, call->sends, false);
-    else if (output != call->input)
-        copy_bytes(output, call->input, bytes, false);
+bool dispatch_announce(struct context *context, const struct call *call, const struct choice *choice) {
+    context->transport = BY_MPI;
+    return context->size == 1 || (dispatch_open(context, call, choice) && before_library(context, call));
 }
 
-bool dispatch_announce(struct context *context, const struct call *call, struct choice *choice) {
-    if (context->size == 1) {
-        context->transport = BY_MPI;
-        return true;
-    }
-    return open_call(context, call, choice) && before_library(context, call);
-}
-
-bool dispatch(struct context *context, const struct call *call, struct choice *choice) {
-    if (context->size == 1) {
-        run_alone(context, call);
-        return true;
-    }
-    if (!open_call(context, call, choice))
+static bool in_library(struct context *context, const struct call *call) {
+    struct region output = call_received(call, context->rank, 0);
+    if (!forms[call->collective]->library(context, call))
         return false;
-    if (call->bytes == 0 && call->collective != BARRIER && !is_pairwise(call->collective))
-        return !context->areas || step_barrier(context);
+    if (call->op == OP_AVG && output.bytes)
+        reduce_divide(output.start, output.bytes / element_bytes[call->element], call->element,
+                      call_source_count(call, context->rank, context->size));
+    return true;
+}
+
+static size_t input_bytes(const struct context *context, const struct call *call) {
+    return call->bytes * (row_of(call)->input == SHAPE_BLOCKS ? (size_t)context->size : 1);
+}
+
+static bool in_library_as_floats(struct context *context, const struct call *call) {
+    size_t count = input_bytes(context, call) / 2, size = (size_t)context->size;
+    struct region *sends = context_scratch(context, SCRATCH_OPERANDS, size * sizeof *sends + 4 * count);
+    if (!sends)
+        return false;
+    char *floats = (char *)(sends + size);
+    struct call wide = {call->collective,
+                        TYPE_FLOAT32,
+                        call->op,
+                        call->root,
+                        2 * call->bytes,
+                        .input = floats,
+                        .output = call->output ? floats : NULL,
+                        .sends = call->sends ? sends : NULL};
+    for (size_t k = 0, at = 0; call->sends && k < size; at += sends[k++].bytes)
+        region_set(&sends[k], floats + at, 2 * call->sends[k].bytes);
+    reduce_widen(floats, call->input, count, call->element);
+    if (!in_library(context, &wide))
+        return false;
+    reduce_narrow(call->output, floats, call_received(call, context->rank, 0).bytes / 2, call->element);
+    return true;
+}
+
+static bool gather_and_fold(struct context *context, const struct call *call) {
+    size_t whole = input_bytes(context, call), size = (size_t)context->size;
+    struct region output = call_received(call, context->rank, 0);
+    const char **sources = context_scratch(context, SCRATCH_OPERANDS, size * (sizeof *sources + whole));
+    if (!sources)
+        return false;
+    struct call gather = {ALLGATHER, .bytes = whole, .input = call->input, .output = (char *)(sources + size)};
+    if (!allgather_forms.library(context, &gather))
+        return false;
+    if (!output.bytes)
+        return true;
+    ptrdiff_t own =
+        row_of(call)->input == SHAPE_ONE ? 0 : call_sent(call, context->rank, context->rank).start - call->input;
+    for (size_t k = 0; k < size; k++)
+        sources[k] = gather.output + k * whole + own;
+    reduce_fold(output.start, sources, call_source_count(call, context->rank, context->size),
+                output.bytes / element_bytes[call->element], call->element, call->op);
+    return true;
+}
+
+static bool is_empty(const struct call *call) { return call->bytes == 0 && row_of(call)->size != SIZE_NONE; }
+
+bool dispatch_to_library(struct context *context, const struct call *call, bool ordered) {
+    bool reduces = row_of(call)->reduces;
+    context->transport = BY_MPI;
+    return is_empty(call) || (reduces && ordered                          ? gather_and_fold(context, call)
+                              : reduces && element_is_half(call->element) ? in_library_as_floats(context, call)
+                                                                          : in_library(context, call));
+}
+
+/* Only for the comparison, with those from whom this rank would hear. */
+static bool run_empty(struct context *context, const struct call *call) {
+    if (context->areas && !step_signal(context))
+        return false;
+    for (int k = 1; k < context->member_count; k++) {
+        int member = step_ahead(context, k);
+        if (call_flows(call, context->members[member].rank, context->rank) && !step_await(context, member))
+            return false;
+    }
+    return true;
+}
+
+static bool run_linear(struct context *context, const struct call *call) {
+    if (context->areas && !(row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_signal(context)))
+        return false;
+    return linear_run(context, call);
+}
+
+/* A bound on what a step of `shm` has to carry, if the call took only one. It is equal on all ranks. */
+static size_t step_bytes(const struct context *context, const struct call *call) {
+    const struct row *row = row_of(call);
+    size_t peers = (size_t)context->size - 1;
+    if (row_is_pairwise(row))
+        return row->flow == FLOW_ALL ? peers * LINE : 0;
+    return call->bytes * (row->input == SHAPE_BLOCKS ? peers : 1);
+}
+
+static bool run_on_node(struct context *context, const struct call *call, const struct choice *choice) {
+    if (!context->bulks) {
+        size_t bytes = step_bytes(context, call);
+        /* All wait for all in such a call, so one more step holds up no rank that could have gone ahead. */
+        bool busy = context->status.calls > BUSY_FROM && bytes > INLINE_BYTES && row_of(call)->flow == FLOW_ALL;
+        if ((bytes > FAR_BYTES || busy) && !context->sought_bulk && !step_widen(context))
+            return false;
+        if (bytes > FAR_BYTES && !context->bulks)
+            return run_linear(context, call);
+    }
     if (choice->method == METHOD_SHM)
-        return flat[call->collective][false](context, call);
+        return forms[call->collective]->shm(context, call);
     context->avoids_cma = choice->avoids_cma;
-    if (choice->method == METHOD_DIRECT)
-        return flat[call->collective][true](context, call) &&
-               (context->transport == BY_SEGMENT || remote_loans_held(context));
+    return forms[call->collective]->direct(context, call) &&
+           (context->transport == BY_SEGMENT || remote_loans_held(context));
+}
+
+static bool run(struct context *context, const struct call *call, const struct choice *choice) {
+    if (is_empty(call))
+        return run_empty(context, call);
+    if (choice->method == METHOD_SHM || choice->method == METHOD_DIRECT)
+        return run_on_node(context, call, choice);
     wait_suspend(context);
     if (choice->method == METHOD_SCHEDULE)
         return executor_run(context, call, &choice->program);
-    return before_library(context, call) && library_run(context, call);
+    if (choice->method == METHOD_LINEAR)
+        return run_linear(context, call);
+    return before_library(context, call) && in_library(context, call);
+}
+
+bool dispatch(struct context *context, const struct call *call, const struct choice *choice) {
+    if (context->size == 1) {
+        context->transport = BY_LOCAL;
+        linear_keep_own(context, call);
+        return true;
+    }
+    if (!dispatch_open(context, call, choice) || !run(context, call, choice))
+        return false;
+    /* Both are too slow for a short call, which neither streams nor takes much scratch memory. */
+    if (call->bytes * (size_t)context->size > FAR_BYTES || (call->sends && call->receives)) {
+        copy_fence();
+        context_trim(context);
+    }
+    return true;
 }

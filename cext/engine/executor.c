@@ -24,14 +24,17 @@ enum {
     PAD_UP_TO = 64 << 10
 };
 
-static bool is_vector(int collective) { return collective == ALLREDUCE || collective == REDUCE || collective == BCAST; }
+static bool is_vector(int collective) {
+    return collective_rows[collective].input == SHAPE_ONE && collective_rows[collective].output == SHAPE_ONE;
+}
 
 static size_t block_count(const struct program *program, int collective, int buffer, int size) {
+    const struct row *row = &collective_rows[collective];
     if (buffer == IN_SCRATCH)
         return (size_t)program->scratch;
     if (is_vector(collective))
         return (size_t)program->slices;
-    return collective == (buffer == IN_INPUT ? ALLGATHER : REDUCE_SCATTER_BLOCK) ? 1 : (size_t)size;
+    return (buffer == IN_INPUT ? row->input : row->output) == SHAPE_BLOCKS ? (size_t)size : 1;
 }
 
 static bool step_valid(const struct program *program, const struct step *step, int rank, int size) {
@@ -54,7 +57,8 @@ static bool step_valid(const struct program *program, const struct step *step, i
 bool program_valid(const struct program *program, int collective, int rank, int size) {
     const struct step *steps = (const struct step *)program->steps;
     const struct run *runs = (const struct run *)program->runs;
-    if (program->slices < 1 || program->scratch < 0 || program->width < 0)
+    if (!row_is_regular(&collective_rows[collective]) || program->slices < 1 || program->scratch < 0 ||
+        program->width < 0)
         return false;
     for (const struct run *run = runs; run < runs + program->run_count; run++) {
         if (run->buffer < 0 || run->buffer >= BUFFERS || run->count < 1)
@@ -153,11 +157,14 @@ static void stage(const struct call *call, const struct pass *pass, int buffer, 
 static bool run_pass(struct context *context, const struct call *call, const struct program *program,
                      struct pass *pass) {
     size_t blocks[BUFFERS], size = element_bytes[call->element], needed = 0;
-    bool vector = is_vector(call->collective), source = call->collective == BCAST && context->rank == call->root;
+    const struct row *row = row_of(call);
+    bool vector = is_vector(call->collective), one_buffer = row->in_place == IN_PLACE_ALWAYS;
+    bool source = one_buffer && context->rank == call->root;
     bool unsuited = pass->element != call->element || (vector && pass->count % (size_t)program->slices);
     bool in_place =
-        call->input == call->output + (call->collective == ALLGATHER ? (size_t)context->rank * call->bytes : 0);
-    bool own[BUFFERS] = {call->collective != BCAST && (unsuited || in_place), unsuited || !call->output, true};
+        call->output &&
+        call->input == call->output + (row->in_place == IN_PLACE_OWN_BLOCK ? (size_t)context->rank * call->bytes : 0);
+    bool own[BUFFERS] = {!one_buffer && (unsuited || in_place || !call->input), unsuited || !call->output, true};
     for (int k = 0; k < BUFFERS; k++) {
         blocks[k] = block_count(program, call->collective, k, context->size);
         needed += own[k] ? round_up(blocks[k] * pass->block, 64) : 0;
@@ -170,12 +177,13 @@ static bool run_pass(struct context *context, const struct call *call, const str
         pass->pitch[k] = own[k] || vector ? pass->block : call->bytes;
         memory += own[k] ? round_up(blocks[k] * pass->block, 64) : 0;
     }
-    if (own[IN_INPUT] || (source && own[IN_OUTPUT]))
+    if ((own[IN_INPUT] && call->input) || (source && own[IN_OUTPUT]))
         stage(call, pass, source ? IN_OUTPUT : IN_INPUT, blocks[IN_INPUT], true);
     if (!run_steps(context, program, pass, call->op))
         return false;
     if (call->op == OP_AVG && call->output)
-        reduce_divide(pass->start[IN_OUTPUT], pass->count, pass->element, context->size);
+        reduce_divide(pass->start[IN_OUTPUT], pass->count, pass->element,
+                      call_source_count(call, context->rank, context->size));
     if (own[IN_OUTPUT] && call->output && !source)
         stage(call, pass, IN_OUTPUT, blocks[IN_OUTPUT], false);
     return true;
@@ -192,6 +200,9 @@ bool executor_run(struct context *context, const struct call *call, const struct
     size_t size = element_bytes[pass.element], total = call->bytes / element_bytes[call->element];
     size_t slices = is_vector(call->collective) ? (size_t)program->slices : 1;
     size_t longest = longest_block(program, call->collective, context->size) / size * slices;
+    struct call whole = *call;
+    if (!call->input && call->output && row_of(call)->in_place == IN_PLACE_OWN_BLOCK) /* a schedule still reads it */
+        whole.input = call->output + (size_t)context->rank * call->bytes;
     if (context->areas && !step_signal(context))
         return false;
     for (; pass.done < total; pass.done += pass.count) {
@@ -199,11 +210,11 @@ bool executor_run(struct context *context, const struct call *call, const struct
         if (pass.count * size > PAD_UP_TO && pass.count > slices) /* a second, tiny pass costs less than two copies */
             pass.count -= pass.count % slices;
         pass.block = divide_up(pass.count, slices) * size;
-        if (!run_pass(context, call, program, &pass))
+        if (!run_pass(context, &whole, program, &pass))
             return false;
     }
     /* Every output depends on every rank. */
-    if (call->collective != BCAST && call->collective != REDUCE)
+    if (row_of(call)->flow == FLOW_ALL)
         step_complete(context);
     return true;
 }

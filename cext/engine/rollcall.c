@@ -3,9 +3,8 @@
 #include <string.h>
 
 #include "transport/channel.h"
-#include "os/mpi_abi.h"
+#include "transport/library.h"
 #include "transport/step.h"
-#include "core/wait.h"
 
 /* Up to here, a message between all pairs is cheap, and tells who is missing. */
 enum { FEW_RANKS = 16 };
@@ -35,7 +34,7 @@ static bool exchange(struct context *context, struct link *links) {
     return channel_exchange_aside(context, transfers, (int)(next - transfers));
 }
 
-static struct failure judge(const struct context *context, const struct link *links) {
+static struct failure compare(const struct context *context, const struct call *call, const struct link *links) {
     for (int rank = 0; rank < context->size; rank++) {
         const union message *mine = &links[rank].out, *theirs = &links[rank].in;
         struct failure failure = {.ranks = {rank, context->rank}, .calls = {theirs->call, mine->call}};
@@ -43,7 +42,7 @@ static struct failure judge(const struct context *context, const struct link *li
             continue;
         if (memcmp(&theirs->call, &mine->call, sizeof mine->call) != 0) {
             failure.fault = FAULT_MISMATCH;
-        } else if (theirs->sends != mine->expects) {
+        } else if (!call_accepts(call, theirs->sends, mine->expects)) {
             failure.fault = FAULT_PAIR;
             failure.calls[0].bytes = theirs->sends;
             failure.calls[1].bytes = mine->expects;
@@ -56,6 +55,7 @@ static struct failure judge(const struct context *context, const struct link *li
 
 bool rollcall_compare(struct context *context, const struct call *call) {
     size_t size = (size_t)context->size;
+    bool pairwise = row_is_pairwise(row_of(call));
     struct link *links =
         context_scratch(context, SCRATCH_TRANSFERS, size * (sizeof *links + 2 * sizeof(struct transfer)));
     if (!links || (context->areas && !step_signal(context))) /* the members see that this rank has arrived */
@@ -63,14 +63,14 @@ bool rollcall_compare(struct context *context, const struct call *call) {
     memset(links, 0, size * sizeof *links);
     for (size_t k = 0; k < size; k++) {
         links[k].out.call = context->status.call;
-        links[k].out.sends = call->sends ? call->sends[k].bytes : 0;
-        links[k].out.expects = call->sends ? call->receives[k].bytes : 0;
+        links[k].out.sends = pairwise ? call_sent(call, context->rank, (int)k).bytes : 0;
+        links[k].out.expects = pairwise ? call_received(call, context->rank, (int)k).bytes : 0;
     }
     if (!exchange(context, links))
         return false;
 
     /* Only the receiver of a pair has seen its fault, so a second round tells everybody. */
-    struct failure verdict = judge(context, links);
+    struct failure verdict = compare(context, call, links);
     for (size_t k = 0; k < size; k++)
         links[k].out.verdict = verdict;
     if (!exchange(context, links))
@@ -81,14 +81,7 @@ bool rollcall_compare(struct context *context, const struct call *call) {
 }
 
 static bool meet(struct context *context) {
-    struct waiter waiter = {.polls_mpi = true};
-    mpi_handle request = 0;
-    mpi_status status;
-    int done = 0, code = mpi.Ibarrier(context->status.network, &request);
-    while (!code && !(code = mpi.Test(&request, &done, &status)) && !done)
-        if (!wait_turn(context, &waiter, -1))
-            return false;
-    return !code || context_fail(context, FAULT_LIBRARY, -1, code);
+    return library_await(context, mpi.Ibarrier(context->status.network, library_request(context)));
 }
 
 /* A rank that has timed out still seems present in the first round, so only a second shows that all are. */

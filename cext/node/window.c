@@ -19,13 +19,13 @@ int window_open_descriptor(int pid, int fd) {
 }
 
 /* The pool fills from its start, so one window that doubles as needed serves all its arrays. */
-static struct window map_pool(const struct area *area, uint64_t end) {
+static struct window map_pool(const struct process *process, uint64_t end) {
     struct window window = {.bytes = LEAST_POOL_WINDOW, .transport = BY_MAPPED};
     struct stat file;
-    int fd = window_open_descriptor(area->pid, area->pool_fd), error = ERANGE;
+    int fd = window_open_descriptor(process->pid, process->pool_fd), error = ERANGE;
     if (fd < 0)
         return window;
-    if (fstat(fd, &file) == 0 && file.st_ino == area->pool_inode && end <= (uint64_t)file.st_size) {
+    if (fstat(fd, &file) == 0 && file.st_ino == process->pool_inode && end <= (uint64_t)file.st_size) {
         while (window.bytes < end)
             window.bytes *= 2;
         window.bytes = least(window.bytes, (size_t)file.st_size);
@@ -42,13 +42,13 @@ static struct window map_pool(const struct area *area, uint64_t end) {
 }
 
 /* A coarse window serves neighbouring arrays too, but may pass the top of the address space. */
-static struct window map_xpmem(struct member *member, const struct area *area, uint64_t start, uint64_t end) {
+static struct window map_xpmem(struct peer *peer, uint64_t start, uint64_t end) {
     size_t grains[] = {XPMEM_GRAIN, (size_t)getpagesize()};
     struct window window = {.transport = BY_XPMEM};
     for (int k = 0; k < 2 && !window.local; k++) {
         window.start = start / grains[k] * grains[k];
         window.bytes = round_up(end, grains[k]) - window.start;
-        window.local = xpmem_map(area->xpmem_segid, &member->xpmem_apid, window.start, window.bytes);
+        window.local = xpmem_map(peer->process->xpmem_segid, &peer->xpmem_apid, window.start, window.bytes);
     }
     return window;
 }
@@ -66,8 +66,8 @@ static bool covers(const struct window *window, int transport, uint64_t start, u
            end <= window->start + window->bytes;
 }
 
-char *window_find(struct member *member, const struct area *area, int transport, uint64_t start, uint64_t bytes) {
-    struct window *windows = member->windows;
+char *window_find(struct peer *peer, int transport, uint64_t start, uint64_t bytes) {
+    struct window *windows = peer->windows;
     uint64_t end = start + bytes;
     int k = 0;
     if (end < start || end > INT64_MAX) {
@@ -78,7 +78,7 @@ char *window_find(struct member *member, const struct area *area, int transport,
         k++;
     if (k == WINDOWS) {
         close_window(&windows[--k]);
-        windows[k] = transport == BY_MAPPED ? map_pool(area, end) : map_xpmem(member, area, start, end);
+        windows[k] = transport == BY_MAPPED ? map_pool(peer->process, end) : map_xpmem(peer, start, end);
         if (!windows[k].local)
             return NULL;
     }
@@ -90,8 +90,8 @@ char *window_find(struct member *member, const struct area *area, int transport,
     return windows[0].local + (start - windows[0].start);
 }
 
-void window_close_all(struct member *member) {
+void window_close_all(struct peer *peer) {
     for (int k = 0; k < WINDOWS; k++)
-        close_window(&member->windows[k]);
-    xpmem_forget(&member->xpmem_apid);
+        close_window(&peer->windows[k]);
+    xpmem_forget(&peer->xpmem_apid);
 }

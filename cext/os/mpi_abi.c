@@ -29,9 +29,9 @@ void mpi_progress(void) {
 static int on_finalize(mpi_handle comm, int key, void *value, void *extra) {
     (void)comm, (void)key, (void)value, (void)extra;
     mpi_status status;
-    mpi.running = false;
     if (mpi.finalising)
         mpi.finalising();
+    mpi.running = false;
     if (!atomic_flag_test_and_set(&testing)) {
         mpi.Cancel(&idle_request);
         mpi.Wait(&idle_request, &status);
@@ -56,6 +56,8 @@ const char *mpi_bind(const char *extension_path, const struct mpi_constants *con
     MPI_FUNCTIONS(BIND)
 #define BIND_IF_THERE(name, ...) mpi.name = find(extension, "MPI_" #name);
     MPI_NEWER_FUNCTIONS(BIND_IF_THERE)
+    if (!(mpi.Allgather_init = find(extension, "MPI_Allgather_init")))
+        mpi.Allgather_init = find(extension, "MPIX_Allgather_init");
     mpi.is = *constants;
     /* A split, unlike a duplicate, doesn't copy the user's attributes. */
     if (mpi.Comm_split(mpi.is.comm_self, 0, 0, &idle_comm))

@@ -12,29 +12,56 @@ typedef struct {
 typedef int mpi_copy_function(mpi_handle, int key, void *extra, void *value, void *copy, int *copied);
 typedef int mpi_delete_function(mpi_handle, int key, void *value, void *extra);
 
+typedef void mpi_op_function(const void *left, void *right, const int *count, const void *type);
+typedef int mpi_query_function(void *state, mpi_status *status);
+typedef int mpi_free_function(void *state);
+typedef int mpi_cancel_function(void *state, int complete);
+
+#define MPI_COLLECTIVE(X, blocking, nonblocking, ...) X(blocking, __VA_ARGS__) X(nonblocking, __VA_ARGS__, mpi_handle *)
+#define MPI_COLLECTIVES(X)                                                                                             \
+    MPI_COLLECTIVE(X, Allgather, Iallgather, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)       \
+    MPI_COLLECTIVE(X, Allgatherv, Iallgatherv, const void *, int, mpi_handle, void *, const int *, const int *,        \
+                   mpi_handle, mpi_handle)                                                                             \
+    MPI_COLLECTIVE(X, Allreduce, Iallreduce, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)            \
+    MPI_COLLECTIVE(X, Alltoall, Ialltoall, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)         \
+    MPI_COLLECTIVE(X, Alltoallv, Ialltoallv, const void *, const int *, const int *, mpi_handle, void *, const int *,  \
+                   const int *, mpi_handle, mpi_handle)                                                                \
+    MPI_COLLECTIVE(X, Barrier, Ibarrier, mpi_handle)                                                                   \
+    MPI_COLLECTIVE(X, Bcast, Ibcast, void *, int, mpi_handle, int, mpi_handle)                                         \
+    MPI_COLLECTIVE(X, Exscan, Iexscan, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                  \
+    MPI_COLLECTIVE(X, Gather, Igather, const void *, int, mpi_handle, void *, int, mpi_handle, int, mpi_handle)        \
+    MPI_COLLECTIVE(X, Gatherv, Igatherv, const void *, int, mpi_handle, void *, const int *, const int *, mpi_handle,  \
+                   int, mpi_handle)                                                                                    \
+    MPI_COLLECTIVE(X, Reduce, Ireduce, const void *, void *, int, mpi_handle, mpi_handle, int, mpi_handle)             \
+    MPI_COLLECTIVE(X, Reduce_scatter, Ireduce_scatter, const void *, void *, const int *, mpi_handle, mpi_handle,      \
+                   mpi_handle)                                                                                         \
+    MPI_COLLECTIVE(X, Reduce_scatter_block, Ireduce_scatter_block, const void *, void *, int, mpi_handle, mpi_handle,  \
+                   mpi_handle)                                                                                         \
+    MPI_COLLECTIVE(X, Scan, Iscan, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                      \
+    MPI_COLLECTIVE(X, Scatter, Iscatter, const void *, int, mpi_handle, void *, int, mpi_handle, int, mpi_handle)      \
+    MPI_COLLECTIVE(X, Scatterv, Iscatterv, const void *, const int *, const int *, mpi_handle, void *, int,            \
+                   mpi_handle, int, mpi_handle)
+
 /* A handle that MPI writes must start as 0, since an int fills only half of it. */
 #define MPI_FUNCTIONS(X)                                                                                               \
-    X(Allgather, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)                                   \
-    X(Allgatherv, const void *, int, mpi_handle, void *, const int *, const int *, mpi_handle, mpi_handle)             \
-    X(Allreduce, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                                        \
-    X(Alltoall, const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle)                                    \
-    X(Alltoallv, const void *, const int *, const int *, mpi_handle, void *, const int *, const int *, mpi_handle,     \
-      mpi_handle)                                                                                                      \
-    X(Barrier, mpi_handle)                                                                                             \
-    X(Bcast, void *, int, mpi_handle, int, mpi_handle)                                                                 \
+    MPI_COLLECTIVES(X)                                                                                                 \
     X(Cancel, mpi_handle *)                                                                                            \
     X(Comm_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
     X(Comm_free, mpi_handle *)                                                                                         \
+    X(Comm_rank, mpi_handle, int *)                                                                                    \
     X(Comm_set_attr, mpi_handle, int, void *)                                                                          \
     X(Comm_size, mpi_handle, int *)                                                                                    \
     X(Comm_split, mpi_handle, int, int, mpi_handle *)                                                                  \
     X(Comm_test_inter, mpi_handle, int *)                                                                              \
-    X(Ibarrier, mpi_handle, mpi_handle *)                                                                              \
+    X(Grequest_complete, mpi_handle)                                                                                   \
+    X(Grequest_start, mpi_query_function *, mpi_free_function *, mpi_cancel_function *, void *, mpi_handle *)          \
     X(Irecv, void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                              \
     X(Isend, const void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                        \
+    X(Op_create, mpi_op_function *, int, mpi_handle *)                                                                 \
     X(Pack, const void *, int, mpi_handle, void *, int, int *, mpi_handle)                                             \
-    X(Reduce, const void *, void *, int, mpi_handle, mpi_handle, int, mpi_handle)                                      \
-    X(Reduce_scatter_block, const void *, void *, int, mpi_handle, mpi_handle, mpi_handle)                             \
+    X(Request_get_status, mpi_handle, int *, mpi_status *)                                                             \
+    X(Status_set_cancelled, mpi_status *, int)                                                                         \
+    X(Status_set_elements, mpi_status *, mpi_handle, int)                                                              \
     X(Test, mpi_handle *, int *, mpi_status *)                                                                         \
     X(Type_commit, mpi_handle *)                                                                                       \
     X(Type_contiguous, int, mpi_handle, mpi_handle *)                                                                  \
@@ -60,6 +87,8 @@ extern struct mpi {
     MPI_FUNCTIONS(FIELD)
     MPI_NEWER_FUNCTIONS(FIELD)
 #undef FIELD
+    /* NULL before MPI 4, unless the library has it as an extension. */
+    int (*Allgather_init)(const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle, mpi_handle, mpi_handle *);
     struct mpi_constants is;
     bool running;             /* between mpi_bind and the start of MPI_Finalize */
     void (*finalising)(void); /* called at that start; Python may be gone by then */
@@ -75,4 +104,11 @@ void mpi_progress(void);
 
 static inline mpi_handle mpi_read_handle(const void *address) {
     return mpi.is.handle_bytes == 4 ? *(const uint32_t *)address : *(const uintptr_t *)address;
+}
+
+static inline void mpi_write_handle(void *address, mpi_handle handle) {
+    if (mpi.is.handle_bytes == 4)
+        *(uint32_t *)address = (uint32_t)handle;
+    else
+        *(uintptr_t *)address = handle;
 }

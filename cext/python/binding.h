@@ -1,45 +1,46 @@
-/* What ties a communicator to its context, with the algorithms lately chosen there. */
+/* What ties a communicator to its context. Python sees it as an object that calls accept in the communicator's place.
+ */
 #pragma once
-#include "core/context.h"
-#include "python/arguments.h"
+#include "engine/request.h"
+#include "python/choices.h"
 
-/* An answer of Context.resolve, and the calls for which it holds. */
-struct pick {
-    size_t low, high;
-    int kind; /* element and op */
-    int root; /* -1 for any */
-    PyObject *algorithm;
-    struct choice *choice;
-};
-
-enum { PICKS = 24 };
-
-struct picks {
-    unsigned count, next;
-    struct pick entries[PICKS];
+enum binding_state {
+    BINDING_NEW,
+    BINDING_POSTED, /* nonblocking calls have started its set-up, and no blocking call has come since */
+    BINDING_READY,
+    BINDING_LIBRARY, /* all its calls are left to the library */
 };
 
 struct binding {
-    _Atomic mpi_handle handle; /* 0 with no communicator, and once it is freed */
-    struct binding *next;
+    PyObject_HEAD _Atomic mpi_handle handle; /* 0 with no communicator, and once it is freed */
+    struct binding **bucket, *next, *next_closed;
     struct context *context;
-    PyObject *owner;     /* the Python context, which owns this; held strongly only while attached */
-    PyObject *intercept; /* if set, takes every call that comes with the communicator */
-    bool attached, busy, shared;
+    struct queue queue;
+    enum binding_state state;
+    bool busy, strict; /* of the current blocking call */
+    bool shared;       /* it serves all communicators of one rank */
+    bool provisional;  /* the first blocking call sets it up anew */
     _Atomic bool closed;
-    struct picks *picks[COLLECTIVES];
+    _Atomic int comm_users; /* requests that need the communicator itself to stay */
+
+    struct choices *choices; /* NULL until it has been set up */
+    PyObject *choices_capsule, *node;
+    PyObject *owner;       /* see binding_owner */
+    PyObject *intercept;   /* if set, takes every call that comes with the communicator */
+    PyObject *deferred;    /* what a signal handler raised during a strict call */
+    struct posted *posted; /* its requests that haven't been collected, newest first */
 };
 
-enum { BUCKETS = 256 };
+extern PyTypeObject *binding_type;
+
+enum { BUCKETS = 1024 };
 extern struct binding *bindings[BUCKETS];
 
 static inline struct binding **binding_bucket(mpi_handle handle) {
-    return &bindings[handle * 0x9e3779b97f4a7c15u >> 56];
+    return &bindings[handle * 0x9e3779b97f4a7c15u >> 54];
 }
 
-/* Sets up a context if need be, which is collective. `*binding` is NULL for an intercommunicator. */
-bool binding_find_slowly(PyObject *comm, struct binding **binding);
-
+/* Of an mpi4py communicator. NULL if it has none yet. */
 static inline struct binding *binding_known(PyObject *comm) {
     mpi_handle handle = mpi_read_handle(py.comm_handle(comm));
     struct binding *binding = *binding_bucket(handle);
@@ -48,28 +49,44 @@ static inline struct binding *binding_known(PyObject *comm) {
     return binding;
 }
 
-static inline bool binding_find(PyObject *comm, struct binding **binding) {
-    return (PyObject_TypeCheck(comm, py.comm_type) && (*binding = binding_known(comm))) ||
-           binding_find_slowly(comm, binding);
-}
+/* A local look-up, which makes a new binding if need be. `*binding` is borrowed, and NULL if the library gets the
+ * communicator's calls. `strict` says that the call comes through a method. */
+bool binding_look_up(PyObject *comm, bool strict, struct binding **binding);
 
-struct binding *binding_in(PyObject *capsule);
+/* The Python context, which is made when it is first needed. Borrowed; NULL after an exception. */
+PyObject *binding_owner(struct binding *binding);
+
+/* Lets go of the bindings whose communicators have been freed. */
+void binding_reap(void);
+
+/* Tells the members of all communicators that this process makes no more calls. */
+void binding_leave_all(void);
+
+/* Makes it choose by the tables of `node`, a Node of runtime/node.py. False after an exception. */
+bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices);
 
 /* These raise, and return false: the context's failure, and why it can't be entered. */
 bool binding_raise(struct binding *binding);
 bool binding_refuse(struct binding *binding);
 
-static inline bool binding_enter(struct binding *binding) {
+/* Runs signal handlers. In a strict call, as in mpi4py, what they raise waits for binding_exit; but Ctrl-C doesn't. */
+bool binding_check_signals(struct binding *binding, bool strict);
+void binding_raise_deferred(struct binding *binding);
+
+static inline bool binding_enter(struct binding *binding, bool strict) {
     if (binding->busy || binding->context->status.failure.fault)
         return binding_refuse(binding);
     binding->busy = !binding->shared;
-    Py_INCREF(binding->owner);
+    binding->strict = strict;
+    Py_INCREF((PyObject *)binding);
     return true;
 }
 
 static inline void binding_exit(struct binding *binding) {
     binding->busy = false;
-    Py_DECREF(binding->owner);
+    if (binding->deferred)
+        binding_raise_deferred(binding);
+    Py_DECREF((PyObject *)binding);
 }
 
 /* Takes the GIL back, if a wait has released it. */
@@ -79,22 +96,15 @@ static inline void binding_resume(struct context *context) {
     context->suspended = NULL;
 }
 
-struct choice *binding_resolve(struct binding *binding, const struct prepared *prepared, PyObject *algorithm);
+struct choice *binding_ask(struct binding *binding, const struct question *question);
 
-static inline int pick_kind(const struct prepared *prepared) { return prepared->element << 8 | prepared->call.op; }
-
-static inline struct choice *binding_choose(struct binding *binding, const struct prepared *prepared,
-                                            PyObject *algorithm) {
-    const struct picks *picks = binding->picks[prepared->call.collective];
-    for (unsigned k = 0; picks && k < picks->count; k++) {
-        const struct pick *pick = &picks->entries[k];
-        if (prepared->nbytes >= pick->low && prepared->nbytes <= pick->high && pick->kind == pick_kind(prepared) &&
-            (pick->root < 0 || pick->root == prepared->call.root) &&
-            (pick->algorithm == algorithm ||
-             (pick->algorithm && algorithm && PyUnicode_Compare(pick->algorithm, algorithm) == 0)))
-            return pick->choice;
-    }
-    return binding_resolve(binding, prepared, algorithm);
+/* NULL after an exception. */
+static inline struct choice *binding_choose(struct binding *binding, const struct question *question) {
+    struct choice *choice = choices_find(binding->choices, question);
+    return choice ? choice : binding_ask(binding, question);
 }
 
-extern PyMethodDef binding_functions[];
+/* Called, with the GIL, before a communicator goes whose requests still need it. */
+extern void (*binding_before_free)(struct binding *);
+
+bool binding_start(PyObject *module);

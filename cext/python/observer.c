@@ -7,14 +7,14 @@ static _Thread_local bool timing;
 
 bool observer_watches(void) { return !timing; }
 
-bool observer_find(PyObject *comm, struct binding **binding) {
+bool observer_find(PyObject *comm, bool strict, struct binding **binding) {
     bool is_new = PyObject_TypeCheck(comm, py.comm_type) && !binding_known(comm);
     unsigned long long started = is_new ? now_ns() : 0;
-    if (!binding_find(comm, binding))
+    if (!binding_find(comm, strict, binding))
         return false;
     if (!is_new || !*binding || (*binding)->context->size == 1 || !observer)
         return true;
-    PyObject *result = PyObject_CallMethod(observer, "set_up", "OK", (*binding)->owner, now_ns() - started);
+    PyObject *result = PyObject_CallMethod(observer, "set_up", "OK", binding_owner(*binding), now_ns() - started);
     Py_XDECREF(result);
     return result;
 }
@@ -25,7 +25,7 @@ bool observer_begin(struct binding *binding, struct trace *trace) {
         if (!(trace->waited_before = PyMem_Malloc(bytes)))
             return PyErr_NoMemory();
         memcpy(trace->waited_before, binding->context->status.waited_ns, bytes);
-        Py_INCREF(binding->owner);
+        Py_INCREF((PyObject *)binding);
     } else {
         trace->route = ROUTE_INTERCOMM;
     }
@@ -52,13 +52,13 @@ PyObject *observer_end(struct binding *binding, int collective, struct trace *tr
     timing = false;
     if (result && observer) {
         Py_DECREF(result); /* None, as the observer's is */
-        result = PyObject_CallMethod(observer, "call", "OiinnKN", binding ? binding->owner : Py_None, collective,
-                                     trace->route, (Py_ssize_t)trace->tally, (Py_ssize_t)trace->bytes, elapsed,
-                                     waits_since(binding, trace->waited_before));
+        result = PyObject_CallMethod(observer, "call", "OiinnKN", binding ? binding_owner(binding) : Py_None,
+                                     collective, trace->route, (Py_ssize_t)trace->counter, (Py_ssize_t)trace->bytes,
+                                     elapsed, waits_since(binding, trace->waited_before));
     }
     PyMem_Free(trace->waited_before);
     if (binding)
-        Py_DECREF(binding->owner);
+        Py_DECREF((PyObject *)binding);
     return result;
 }
 

@@ -1,10 +1,10 @@
 /* Times calls for acollpy/dropin/recorder.py. */
 #pragma once
-#include "python/binding.h"
+#include "python/setup.h"
 
 struct trace {
     enum route route;
-    struct tally *tally;
+    struct counter *counter;
     size_t bytes;
     uint64_t started, *waited_before;
 };
@@ -15,7 +15,7 @@ extern PyObject *observer;
 bool observer_watches(void);
 
 /* binding_find, which also reports a set-up. */
-bool observer_find(PyObject *comm, struct binding **binding);
+bool observer_find(PyObject *comm, bool strict, struct binding **binding);
 
 /* `binding` is NULL for an intercommunicator. The end passes `result` on, unless the observer raises. */
 bool observer_begin(struct binding *binding, struct trace *trace);

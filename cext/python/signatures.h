@@ -1,7 +1,5 @@
-/* The collectives as Python functions, and as methods of wrapped communicators. */
+/* The collectives as Python functions, and as methods of communicators. */
 #pragma once
 #include "python/state.h"
 
-extern PyMethodDef signature_functions[];
-
-bool signatures_start(void);
+bool signatures_start(PyObject *module);

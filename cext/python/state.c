@@ -25,17 +25,60 @@ bool raise_mpi(int code) {
     return false;
 }
 
+PyObject *take_exception(void) {
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    PyErr_NormalizeException(&kind, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    Py_XDECREF(kind);
+    Py_XDECREF(traceback);
+    return error;
+}
+
+void raise_exception(PyObject *error) {
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
+}
+
+bool interrupt_is_pending(void) {
+    bool pending = PyOS_InterruptOccurred(); /* which clears it */
+    if (pending)
+        PyErr_SetInterrupt();
+    return pending;
+}
+
+PyObject *call_method(PyObject *method, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    size_t total = (size_t)(count + (names ? Py_SIZE(names) : 0));
+    PyObject *few[8], **all = total < 8 ? few : PyMem_Malloc((total + 1) * sizeof *all);
+    if (!all)
+        return PyErr_NoMemory();
+    all[0] = self;
+    for (size_t k = 0; k < total; k++)
+        all[k + 1] = args[k];
+    PyObject *result = PyObject_Vectorcall(method, all, (size_t)count + 1, names);
+    if (all != few)
+        PyMem_Free(all);
+    return result;
+}
+
 static void *pointer_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)); }
 
 static bool take(PyObject *objects) {
-    PyObject *ops, *comm_handle, *datatype_handle;
-    if (!PyArg_ParseTuple(objects, "OOO!OOOOOO", &py.in_place, &py.bottom, &PyTuple_Type, &ops, &py.comm_type,
-                          &py.datatype_type, &py.op_type, &py.raw_buffer_type, &comm_handle, &datatype_handle))
+    PyObject *ops, *comm_handle, *datatype_handle, *request_handle, *request_new, *rows;
+    if (!PyArg_ParseTuple(objects, "OOO!OOOOOOOOOOO!", &py.in_place, &py.bottom, &PyTuple_Type, &ops, &py.comm_type,
+                          &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.request_type, &py.mpi_exception,
+                          &comm_handle, &datatype_handle, &request_handle, &request_new, &PyTuple_Type, &rows))
         return false;
     for (int op = 0; op < OP_OTHER; op++)
         if (!(py.ops[op] = PyTuple_GetItem(ops, op)))
             return false;
-    return (py.comm_handle = pointer_in(comm_handle)) && (py.datatype_handle = pointer_in(datatype_handle));
+    for (int k = 0; k < COLLECTIVES; k++) {
+        PyObject *row = PyTuple_GetItem(rows, k);
+        if (!row || !PyArg_ParseTuple(row, "OOn", &py.methods[false][k], &py.methods[true][k], &py.library_counters[k]))
+            return false;
+    }
+    return (py.request_handle = pointer_in(request_handle)) && (py.request_new = pointer_in(request_new)) &&
+           (py.comm_handle = pointer_in(comm_handle)) && (py.datatype_handle = pointer_in(datatype_handle));
 }
 
 bool state_prepare(void) {

@@ -5,13 +5,17 @@
 
 #include "os/mpi_abi.h"
 
-/* Filled from acollpy/support.py on the first call, since importing acoll must not start MPI. */
+/* Filled from acollpy/api/callbacks.py on the first call, since importing acoll must not start MPI. */
 extern struct python {
     bool ready;
     PyObject *support;
+    PyObject *methods[2][COLLECTIVES]; /* mpi4py's own, blocking and nonblocking */
+    struct counter *library_counters[COLLECTIVES];
+    PyObject *mpi_exception;
+    PyObject *(*request_new)(mpi_handle);
     PyObject *in_place, *bottom, *ops[OP_OTHER];
-    PyTypeObject *comm_type, *datatype_type, *op_type, *raw_buffer_type;
-    void *(*comm_handle)(PyObject *), *(*datatype_handle)(PyObject *);
+    PyTypeObject *comm_type, *datatype_type, *op_type, *raw_buffer_type, *request_type;
+    void *(*comm_handle)(PyObject *), *(*datatype_handle)(PyObject *), *(*request_handle)(PyObject *);
 } py;
 
 bool state_prepare(void);
@@ -22,3 +26,25 @@ static inline bool state_ready(void) { return (py.ready && mpi.running) || state
 bool raise_own(const char *name, const char *message);
 bool raise_mpi(int code);
 #define REFUSE(kind, ...) (PyErr_Format(PyExc_##kind, __VA_ARGS__), false)
+
+/* The pending exception as a new reference, and the reverse, which borrows. */
+PyObject *take_exception(void);
+void raise_exception(PyObject *error);
+
+/* Whether Ctrl-C waits for its handler. */
+bool interrupt_is_pending(void);
+
+/* Python 3.11 has it too, but only 3.12 lists it as stable. */
+PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *callable, PyObject *const *args, size_t count, PyObject *names);
+
+/* Calls `method(self, ...)` with the arguments of a fast call. */
+PyObject *call_method(PyObject *method, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names);
+
+#define FAST_WITH_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
+
+static inline PyObject *or_none(PyObject *object) { return object ? object : Py_None; }
+
+static inline void counter_add(struct counter *counter, int transport, size_t bytes) {
+    counter->calls[transport]++;
+    counter->bytes[transport] += bytes;
+}

@@ -1,6 +1,7 @@
 /* A sender divides one of its two channel buffers among the round's messages to members, so no message waits for
  * another's receiver. Each message goes in pieces, two of them in flight. Rounds alternate between the buffers, so a
- * sender needn't wait for its last pieces to be taken. */
+ * sender needn't wait for its last pieces to be taken. A sender with little to send, or with no memory for bulk
+ * buffers, uses the short ones in its area; each piece says where it lies. */
 #include "transport/channel.h"
 
 #include "os/mpi_abi.h"
@@ -9,7 +10,7 @@
 
 enum { TAG_DATA, TAG_ASIDE };
 
-struct request {
+struct message {
     mpi_handle handle;
     int rank;
 };
@@ -17,7 +18,8 @@ struct request {
 struct round {
     struct transfer *transfers;
     int count, tag, buffer;
-    struct request *requests;
+    char *pieces; /* the channel buffer */
+    struct message *requests;
     int request_count, requests_done;
 };
 
@@ -34,10 +36,10 @@ static bool start_messages(struct context *context, struct round *round, struct 
     if (transfer->packed && transfer->sending)
         cursor_pack(start, &transfer->cursor, transfer->bytes);
     for (size_t done = 0; done < transfer->bytes; done += MPI_PIECE) {
-        struct request *request = &round->requests[round->request_count++];
+        struct message *request = &round->requests[round->request_count++];
         int bytes = (int)least(MPI_PIECE, transfer->bytes - done), rank = transfer->rank;
         mpi_handle comm = context->status.network;
-        *request = (struct request){0, rank};
+        *request = (struct message){0, rank};
         int code = transfer->sending
                        ? mpi.Isend(start + done, bytes, mpi.is.byte, rank, round->tag, comm, &request->handle)
                        : mpi.Irecv(start + done, bytes, mpi.is.byte, rank, round->tag, comm, &request->handle);
@@ -57,6 +59,8 @@ static bool start_remote(struct context *context, struct round *round) {
     }
     if (!messages)
         return true;
+    if (!context->status.network)
+        return context_fail(context, FAULT_LIBRARY, -1, 0);
     wait_suspend(context);
     char *packed = context_scratch(context, SCRATCH_MESSAGES, packed_bytes);
     round->requests = context_scratch(context, SCRATCH_REQUESTS, messages * sizeof *round->requests);
@@ -79,7 +83,7 @@ static bool start_remote(struct context *context, struct round *round) {
 }
 
 static uint32_t taken_by(const struct context *context, int member) {
-    return atomic_load_explicit(&context->areas[member].mailboxes[context->me].taken, memory_order_acquire);
+    return atomic_load_explicit(&context->areas[member]->mailboxes[context->me].taken, memory_order_acquire);
 }
 
 static bool claim_buffer(struct context *context, int buffer) {
@@ -95,13 +99,14 @@ static bool claim_buffer(struct context *context, int buffer) {
 }
 
 static bool start_local(struct context *context, struct round *round) {
-    size_t sends = 0, room = 0;
+    size_t sends = 0, room = 0, longest = 0;
     int latest[2][NODE_RANKS];
     for (int k = 0; k < round->count; k++) {
         const struct transfer *t = &round->transfers[k];
         if (t->left) {
             latest[t->sending][context->member_of[t->rank]] = -1;
             sends += t->sending;
+            longest = most(longest, t->sending ? t->bytes : 0);
         }
     }
     for (int k = 0; k < round->count; k++) {
@@ -115,7 +120,15 @@ static bool start_local(struct context *context, struct round *round) {
     }
     if (!sends)
         return true;
-    size_t piece_bytes = CHANNEL_BYTES / sends / LINE * (LINE / 2);
+    size_t short_bytes = area_channel_bytes(context->member_count), piece_bytes = short_bytes / sends / 32 * 16;
+    struct bulk *bulk = longest > piece_bytes ? context_own_bulk(context) : NULL;
+    round->buffer = context->rounds++ & 1;
+    round->pieces =
+        (char *)context->mine + area_channels_at(context->member_count) + (size_t)round->buffer * short_bytes;
+    if (bulk) {
+        round->pieces = bulk->channels[round->buffer];
+        piece_bytes = CHANNEL_BYTES / sends / LINE * (LINE / 2);
+    }
     for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
         if (t->left && t->sending) {
             t->piece_bytes = piece_bytes;
@@ -123,7 +136,6 @@ static bool start_local(struct context *context, struct round *round) {
             room += t->behind >= 0 ? 0 : 2 * piece_bytes;
         }
     }
-    round->buffer = context->rounds++ & 1;
     return claim_buffer(context, round->buffer);
 }
 
@@ -132,10 +144,10 @@ static void send_pieces(struct context *context, const struct round *round, stru
     struct mailbox *mailbox = &context->mine->mailboxes[to];
     while (transfer->left && member->sent - taken_by(context, to) < 2) {
         uint32_t turn = member->sent & 1;
-        size_t offset = (size_t)round->buffer * CHANNEL_BYTES + transfer->room + turn * transfer->piece_bytes;
+        char *piece = round->pieces + transfer->room + turn * transfer->piece_bytes;
         size_t bytes = least(transfer->left, transfer->piece_bytes);
-        cursor_hand_over((char *)context->mine->channels + offset, &transfer->cursor, bytes);
-        mailbox->pieces[turn].offset = (uint32_t)offset;
+        cursor_hand_over(piece, &transfer->cursor, bytes);
+        mailbox->pieces[turn].offset = (uint32_t)(piece - context->members[context->me].arena);
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);
         member->owed[round->buffer] = member->sent;
@@ -146,15 +158,14 @@ static void send_pieces(struct context *context, const struct round *round, stru
 
 static bool receive_pieces(struct context *context, struct transfer *transfer, int from) {
     struct member *member = &context->members[from];
-    const struct area *area = &context->areas[from];
-    const struct mailbox *mailbox = &area->mailboxes[context->me];
+    const struct mailbox *mailbox = &context->areas[from]->mailboxes[context->me];
     while (transfer->left && atomic_load_explicit(&mailbox->sent, memory_order_acquire) != member->taken) {
         size_t offset = mailbox->pieces[member->taken & 1].offset, bytes = mailbox->pieces[member->taken & 1].bytes;
         if (transfer->left == transfer->bytes && !step_await(context, from))
             return false;
-        if (bytes > transfer->left || offset + bytes > sizeof area->channels)
+        if (bytes > transfer->left || offset + bytes > context->node->arena_bytes)
             return context_fail(context, FAULT_CORRUPT, member->rank, 0);
-        cursor_unpack(&transfer->cursor, (const char *)area->channels + offset, bytes);
+        cursor_unpack(&transfer->cursor, member->arena + offset, bytes);
         atomic_store_explicit(&context->mine->mailboxes[from].taken, ++member->taken, memory_order_release);
         transfer->left -= bytes;
     }
@@ -176,7 +187,7 @@ static bool poll_round(struct context *context, struct round *round, int *awaite
             *awaited = t->rank;
     }
     for (; round->requests_done < round->request_count; round->requests_done++, *moved = true) {
-        struct request *request = &round->requests[round->requests_done];
+        struct message *request = &round->requests[round->requests_done];
         mpi_status status;
         int done, code = mpi.Test(&request->handle, &done, &status);
         if (code)
@@ -224,4 +235,20 @@ bool channel_exchange(struct context *context, struct transfer *transfers, int c
 
 bool channel_exchange_aside(struct context *context, struct transfer *transfers, int count) {
     return run_round(context, (struct round){.transfers = transfers, .count = count, .tag = TAG_ASIDE});
+}
+
+bool transfers_open(struct context *context, struct transfers *transfers) {
+    size_t room = 2 * (size_t)context->size;
+    struct transfer *list = context_scratch(context, SCRATCH_TRANSFERS, room * (sizeof *list + sizeof(struct region)));
+    *transfers = (struct transfers){list, list ? (struct region *)(list + room) : NULL, 0};
+    return list;
+}
+
+bool channel_send(struct context *context, int rank, struct region block) {
+    return channel_exchange(
+        context, &(struct transfer){.rank = rank, .sending = true, .bytes = block.bytes, .regions = &block}, 1);
+}
+
+bool channel_receive(struct context *context, int rank, struct region block, size_t bytes) {
+    return channel_exchange(context, &(struct transfer){.rank = rank, .bytes = bytes, .regions = &block}, 1);
 }

@@ -1,7 +1,6 @@
 #include "transport/remote.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "os/cma.h"
 #include "base/copy.h"
@@ -9,16 +8,17 @@
 #include "node/window.h"
 
 static bool allowed(const struct context *context, int transport) {
-    return context->status.mechanisms >> transport & 1;
+    return context->status.rules.mechanisms >> transport & 1;
 }
 
 struct loan remote_lend(struct context *context, const void *start, size_t bytes) {
     struct file_identity pool;
     size_t offset;
     if (allowed(context, BY_MAPPED) && pool_locate(start, bytes, &pool, &offset)) {
-        if (!context->mine->pool_inode) {
-            context->mine->pool_fd = pool.fd;
-            context->mine->pool_inode = pool.inode;
+        struct process *process = context->members[context->me].peer->process;
+        if (!process->pool_inode) {
+            process->pool_fd = pool.fd;
+            process->pool_inode = pool.inode;
         }
         return (struct loan){offset, bytes, BY_MAPPED};
     }
@@ -43,14 +43,14 @@ bool remote_borrow(struct context *context, int member, struct loan loan, size_t
         context->transport = transport;
     if (transport == BY_CMA)
         return true;
-    borrowed->local = window_find(&context->members[member], &context->areas[member], transport, loan.start, bytes);
+    borrowed->local = window_find(context->members[member].peer, transport, loan.start, bytes);
     return borrowed->local || succeeded(context, member, errno ? errno : EIO);
 }
 
 bool remote_loans_held(struct context *context) {
     atomic_thread_fence(memory_order_acquire);
     for (int k = 0; k < context->member_count; k++) {
-        const struct area *area = &context->areas[k];
+        const struct area *area = context->areas[k];
         if (atomic_load_explicit(&area->failed, memory_order_acquire) && area->failure.call <= context->status.calls)
             return context_fail_after(context, k);
     }
@@ -59,7 +59,7 @@ bool remote_loans_held(struct context *context) {
 
 static bool by_kernel(struct context *context, const struct borrowed *far, size_t offset, const void *near,
                       size_t bytes, bool writing) {
-    int pid = context->areas[far->member].pid;
+    int pid = context->members[far->member].peer->process->pid;
     return succeeded(context, far->member, cma_copy_bytes(pid, near, far->remote + offset, bytes, writing));
 }
 
@@ -84,29 +84,8 @@ bool remote_read_region(struct context *context, const struct borrowed *from, si
     struct region source = {from->local ? from->local + offset : (char *)(uintptr_t)(from->remote + offset), to->bytes,
                             *layout};
     if (!from->local)
-        return succeeded(context, from->member, cma_copy(context->areas[from->member].pid, to, &source, false));
+        return succeeded(context, from->member,
+                         cma_copy(context->members[from->member].peer->process->pid, to, &source, false));
     region_copy(to, &source, stream);
     return true;
-}
-
-/* Tries a mechanism on the next member, by reading its token where it sees it. */
-bool remote_probe(struct context *context, int transport) {
-    int next = (context->me + 1) % context->member_count;
-    const struct area *area = &context->areas[next];
-    uint64_t where = area->address + offsetof(struct area, token), token = ~area->token;
-    if (transport == BY_CMA) {
-        /* A filter may allow reading and not writing. The token is written back only once it has proved the pid. */
-        return cma_copy_bytes(area->pid, &token, where, sizeof token, false) == 0 && token == area->token &&
-               cma_copy_bytes(area->pid, &token, where + sizeof token, sizeof token, true) == 0;
-    }
-    if (transport == BY_XPMEM) {
-        const char *local = window_find(&context->members[next], area, BY_XPMEM, where, sizeof token);
-        return local && memcmp(local, &area->token, sizeof token) == 0;
-    }
-    int fd = window_open_descriptor(area->pid, area->segment_fd);
-    if (fd < 0)
-        return false;
-    ssize_t got = pread(fd, &token, sizeof token, (const char *)&area->token - (const char *)context->areas);
-    close(fd);
-    return got == sizeof token && token == area->token;
 }

@@ -4,7 +4,7 @@
 
 bool step_wait(struct context *context, int member, uint64_t step) {
     struct waiter waiter = {0};
-    while (!area_posted(&context->areas[member], step))
+    while (!area_posted(context->areas[member], step))
         if (!wait_turn(context, &waiter, context->members[member].rank))
             return false;
     return true;
@@ -17,10 +17,28 @@ bool step_wait_for_all(struct context *context, uint64_t step) {
         if (!step_wait(context, member, step))
             return false;
         /* Learning that all are further on saves the next few steps this loop. */
-        if (!area_posted(&context->areas[member], slowest))
+        if (!area_posted(context->areas[member], slowest))
             slowest = step;
     }
     context->known = slowest;
+    return true;
+}
+
+bool step_widen(struct context *context) {
+    struct bulk **bulks = (struct bulk **)(context->sources + context->member_count), *own = context_own_bulk(context);
+    uint64_t offset = own ? (uint64_t)((char *)own - context->members[context->me].arena) : UINT64_MAX;
+    context->sought_bulk = true;
+    if (!step_post_bytes(context, &offset, sizeof offset, true) || !step_await_all(context))
+        return false;
+    for (int k = 0; k < context->member_count; k++) {
+        memcpy(&offset, step_data(context, k), sizeof offset);
+        if (offset == UINT64_MAX)
+            return true;
+        if (offset > context->node->arena_bytes - sizeof(struct bulk))
+            return context_fail(context, FAULT_CORRUPT, context->members[k].rank, 0);
+        bulks[k] = (struct bulk *)(context->members[k].arena + offset);
+    }
+    context->bulks = bulks;
     return true;
 }
 
@@ -33,7 +51,7 @@ bool step_commit(struct context *context) {
     atomic_thread_fence(memory_order_seq_cst);
     for (int k = 0; k < context->member_count; k++) {
         struct waiter waiter = {.patient = true};
-        while (atomic_load_explicit(&context->areas[k].wavering, memory_order_relaxed) == step)
+        while (atomic_load_explicit(&context->areas[k]->wavering, memory_order_relaxed) == step)
             if (!wait_turn(context, &waiter, context->members[k].rank))
                 return false;
     }
@@ -49,7 +67,7 @@ int step_all_on_device(struct context *context) {
     atomic_store_explicit(&context->mine->on_device[step % SLOTS], step, memory_order_release);
     for (int k = 1; k < context->member_count; k++) {
         int member = step_ahead(context, k);
-        const struct area *area = &context->areas[member];
+        const struct area *area = context->areas[member];
         for (struct waiter waiter = {0};;) {
             bool posted = area_posted(area, step); /* first: a device rank announces itself before it posts */
             if (atomic_load_explicit(&area->on_device[step % SLOTS], memory_order_acquire) == step)

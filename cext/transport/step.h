@@ -13,20 +13,32 @@
 bool step_wait(struct context *context, int member, uint64_t step);
 bool step_wait_for_all(struct context *context, uint64_t step);
 
-/* Starts a step with room for `bytes` bytes, up to OUTBOX_BYTES, and returns that room. All members pass the same
+/* A step in which the members take their bulk buffers. If all get them, `bulks` is set from then on. */
+bool step_widen(struct context *context);
+
+static inline size_t step_capacity(const struct context *context) { return context->bulks ? OUTBOX_BYTES : FAR_BYTES; }
+
+/* A member's data of the current step, once it has been awaited. */
+static inline const char *step_data(const struct context *context, int member) {
+    return (context->data_in_bulk ? (char *)context->bulks[member] : (char *)context->areas[member]) +
+           context->data_offset;
+}
+
+/* Starts a step with room for `bytes` bytes, up to step_capacity, and returns that room. All members pass the same
  * `bytes`; one that isn't `writing` needn't wait for the room. NULL after a failure. */
 static inline char *step_begin(struct context *context, size_t bytes, bool writing) {
     uint64_t step = ++context->step, needed = step - SLOTS + 1;
     size_t slot = offsetof(struct area, slots) + step % SLOTS * sizeof(struct slot);
+    context->data_in_bulk = bytes > FAR_BYTES;
     if (bytes <= INLINE_BYTES) {
         context->data_offset = slot + offsetof(struct slot, near);
-    } else if (bytes <= sizeof context->mine->slots->far) {
+    } else if (bytes <= FAR_BYTES) {
         /* Not in the flag's line, which a spinning reader would take away between the data and the flag. */
         context->data_offset = slot + offsetof(struct slot, far);
     } else {
         context->outbox = !context->outbox;
         uint64_t *filled = &context->outbox_step[context->outbox];
-        context->data_offset = offsetof(struct area, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
+        context->data_offset = offsetof(struct bulk, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
         if (writing && reached(*filled, needed))
             needed = *filled + 1;
         if (writing)
@@ -34,7 +46,7 @@ static inline char *step_begin(struct context *context, size_t bytes, bool writi
     }
     if (!reached(context->known, needed) && !step_wait_for_all(context, needed))
         return NULL;
-    return (char *)context->mine + context->data_offset;
+    return (char *)step_data(context, context->me);
 }
 
 static inline void step_post(struct context *context) {
@@ -45,14 +57,9 @@ static inline void step_post(struct context *context) {
     prefetch_to_write(&context->mine->slots[(context->step + 2) % SLOTS]);
 }
 
-/* A member's data of the current step, once it has been awaited. */
-static inline const char *step_data(const struct context *context, int member) {
-    return (const char *)&context->areas[member] + context->data_offset;
-}
-
 /* Waits for a member's slot, and checks that it is in the same call. */
 static inline bool step_await(struct context *context, int member) {
-    const struct area *area = &context->areas[member];
+    const struct area *area = context->areas[member];
     const struct signature *theirs = &area->slots[context->step % SLOTS].signature;
     if (!area_posted(area, context->step) && !step_wait(context, member, context->step))
         return false;
@@ -81,6 +88,17 @@ static inline bool step_await_all(struct context *context) {
 static inline bool step_signal(struct context *context) {
     if (!step_begin(context, 0, false))
         return false;
+    step_post(context);
+    return true;
+}
+
+/* Posts a step with these bytes, which a member that isn't `writing` leaves out. */
+static inline bool step_post_bytes(struct context *context, const void *start, size_t bytes, bool writing) {
+    char *room = step_begin(context, bytes, writing);
+    if (!room)
+        return false;
+    if (writing)
+        copy_hand_over(room, start, bytes);
     step_post(context);
     return true;
 }

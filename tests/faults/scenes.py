@@ -68,7 +68,7 @@ def impatient(comm, seconds, **variables):
     from acollpy.runtime.context import context_of
 
     with connected(comm, **variables) as new:
-        context_of(new).status.timeout = seconds
+        context_of(new).status.rules.timeout = seconds
         yield new
 
 

@@ -233,7 +233,10 @@ def test_across_nodes_a_missing_neighbour_times_out(comm):
 
         halo, x = acoll.Halo(apart, [comm.rank], [1 - comm.rank]), np.zeros(2)
         if comm.rank == 0:
-            context_of(apart).status.timeout, started = 0.1, time.monotonic()  # Only now, so that set-up has no limit.
+            context_of(apart).status.rules.timeout, started = (
+                0.1,
+                time.monotonic(),
+            )  # Only now, so that set-up has no limit.
             with pytest.raises(acoll.CollectiveTimeout, match="rank 1"):
                 halo.exchange(x)
             assert time.monotonic() - started >= 0.1

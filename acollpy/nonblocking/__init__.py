@@ -1,1 +1,0 @@
-"""Nonblocking calls."""

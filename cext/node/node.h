@@ -1,0 +1,27 @@
+/* What one set-up has found out, for all later communicators of its ranks: which of them share this process's node,
+ * their segment, and how they reach each other's memory. A *rank* here is one of the communicator that was set up.
+ * acollpy/runtime/node.py does the set-up, through the functions in api.h. */
+#pragma once
+#include "node/arena.h"
+#include "node/window.h"
+
+struct node {
+    uint64_t id; /* equal on all ranks of the set-up */
+    int rank, size;
+    int *node_of, *peer_of; /* by rank; `peer_of` is -1 on other nodes */
+    int me, count;          /* among the processes of this node */
+    int pid;
+    struct rules rules;
+
+    struct peer *peers; /* NULL without a segment */
+    struct arena arena;
+    size_t arena_bytes;
+
+    /* For engine/connect.c. */
+    uint64_t own_settings, policy;
+    char *tables[2];
+};
+
+static inline char *node_arena(const struct node *node, int peer) {
+    return node->arena.file + node_file_bytes(node->count, 0) + (size_t)peer * node->arena_bytes;
+}

@@ -1,0 +1,13 @@
+/* A function on a stack of its own, which can stop midway and go on later, also on another thread. */
+#pragma once
+#include <stdbool.h>
+
+struct fiber;
+
+/* It starts at the first fiber_resume. NULL if there is no memory. */
+struct fiber *fiber_create(void (*function)(void *), void *argument);
+
+/* Runs it until it yields or returns. Once it has returned this gives true, and the fiber is gone. */
+bool fiber_resume(struct fiber *fiber);
+
+void fiber_yield(struct fiber *fiber);

@@ -1,0 +1,148 @@
+#include "python/setup.h"
+
+#include "engine/connect.h"
+#include "python/requests.h"
+#include "transport/step.h"
+
+/* The node that this process offers to new communicators. */
+static struct {
+    struct node *node;
+    PyObject *object, *shared_choices;
+} offered;
+
+/* The binding holds the node from here on, since the context may have an area there. */
+static bool start(struct binding *binding, bool nonblocking) {
+    PyObject *before = binding->node;
+    binding->node = Py_XNewRef(offered.object);
+    Py_XDECREF(before);
+    return connect_start(binding->context, binding->handle, offered.node, nonblocking) || binding_raise(binding);
+}
+
+static bool finish_in_python(struct binding *binding, bool strict) {
+    if (!binding_check_signals(binding, strict) || !binding_owner(binding))
+        return context_give_up(binding->context), false;
+    PyObject *result = PyObject_CallMethod(py.support, "set_up", "OO", binding->owner, strict ? Py_True : Py_False);
+    Py_XDECREF(result);
+    return result;
+}
+
+static bool connect(struct binding *binding, bool strict) {
+    PyObject *shared_choices = Py_XNewRef(offered.shared_choices);
+    bool alone = binding->context->size == 1, done = alone || start(binding, false), made = false;
+    if (done && !alone) {
+        PyThreadState *thread = PyEval_SaveThread();
+        made = connect_briefly(binding->context) == CONNECTION_MADE;
+        PyEval_RestoreThread(thread);
+    }
+    done = done && (made ? binding_adopt(binding, binding->node, shared_choices) : finish_in_python(binding, strict));
+    if (made && !done)
+        context_give_up(binding->context);
+    connect_finish(binding->context);
+    Py_XDECREF(shared_choices);
+    /* After a refusal the ranks are still in step, and may try again. */
+    if (done || binding->context->status.failure.fault)
+        binding->state = BINDING_READY;
+    return done;
+}
+
+/* What nonblocking calls have set up stays, unless it had to do without something, or was refused. */
+static void settle(struct binding *binding) {
+    connect_finish(binding->context);
+    binding->state = BINDING_READY;
+    if (binding->context->status.failure.fault || (binding->choices && !binding->provisional))
+        return;
+    context_close(binding->context);
+    binding->state = BINDING_NEW;
+    binding->choices = NULL;
+    binding->provisional = false;
+    Py_CLEAR(binding->owner);
+}
+
+static bool make_ready(struct binding *binding, bool strict) {
+    if (queue_is_driven_here(&binding->queue))
+        return true;
+    if (binding->posted && !requests_drain(binding, strict))
+        return false;
+    if (binding->state == BINDING_POSTED)
+        settle(binding);
+    if (binding->state != BINDING_NEW)
+        return true;
+    if (binding->busy)
+        return binding_refuse(binding);
+    binding->busy = true;
+    bool done = connect(binding, strict);
+    binding->busy = false;
+    return done;
+}
+
+bool binding_find_slowly(PyObject *comm, bool strict, struct binding **binding) {
+    if (!binding_look_up(comm, strict, binding))
+        return false;
+    if (!*binding || ((*binding)->state == BINDING_READY && !(*binding)->posted))
+        return true;
+    PyObject *held = Py_NewRef((PyObject *)*binding); /* another thread may free the communicator meanwhile */
+    bool done =
+        make_ready(*binding, strict) && (Py_REFCNT(held) > 1 || REFUSE(ValueError, "the communicator has been freed"));
+    Py_DECREF(held);
+    return done;
+}
+
+static struct binding *binding_in(PyObject *object) {
+    return Py_IS_TYPE(object, binding_type) || REFUSE(TypeError, "%R is no binding", object) ? (struct binding *)object
+                                                                                             : NULL;
+}
+
+static PyObject *set_up(PyObject *module, PyObject *object) {
+    (void)module;
+    struct binding *binding = binding_in(object);
+    return binding && binding_find_slowly(object, false, &binding) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *start_set_up(PyObject *module, PyObject *object) {
+    (void)module;
+    struct binding *binding = binding_in(object);
+    if (!binding || (binding->busy && !binding_refuse(binding)))
+        return NULL;
+    binding->state = BINDING_POSTED;
+    return start(binding, true) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *offer_node(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *before[] = {offered.object, offered.shared_choices}, *object, *shared_choices;
+    struct node *node;
+    if (!PyArg_ParseTuple(args, "OnO!", &object, &node, &PyDict_Type, &shared_choices))
+        return NULL;
+    if (offered.node && node->size < offered.node->size)
+        Py_RETURN_NONE;
+    offered.node = node;
+    offered.object = Py_NewRef(object);
+    offered.shared_choices = Py_NewRef(shared_choices);
+    Py_XDECREF(before[0]);
+    Py_XDECREF(before[1]);
+    Py_RETURN_NONE;
+}
+
+static PyObject *all_on_device(PyObject *module, PyObject *object) {
+    (void)module;
+    struct binding *binding = binding_in(object);
+    if (!binding || !binding_find_slowly(object, false, &binding) || !binding_enter(binding, false))
+        return NULL;
+    int answer = step_all_on_device(binding->context);
+    binding_resume(binding->context);
+    PyObject *result = answer >= 0 || binding_raise(binding) ? PyBool_FromLong(answer) : NULL;
+    binding_exit(binding);
+    return result;
+}
+
+static PyObject *keep_for_good(PyObject *module, PyObject *object) {
+    (void)module;
+    Py_INCREF(object);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef setup_functions[] = {
+    {"keep_for_good", keep_for_good, METH_O, NULL}, {"set_up", set_up, METH_O, NULL},
+    {"start_set_up", start_set_up, METH_O, NULL},   {"offer_node", offer_node, METH_VARARGS, NULL},
+    {"all_on_device", all_on_device, METH_O, NULL}, {NULL, NULL, 0, NULL},
+};
