@@ -1,4 +1,7 @@
-"""The collectives where the engine can't exist: every call goes to the MPI library. Each row gives one function."""
+"""The collectives where the engine can't exist: every call goes to the MPI library.
+
+Each row gives a blocking and a nonblocking function.
+"""
 
 import functools
 from collections.abc import Callable
@@ -37,20 +40,20 @@ def _signature(row: Collective) -> Signature:
 
 
 @functools.cache
-def __getattr__(name: str) -> Callable[..., None]:
-    if name not in BY_NAME:
+def __getattr__(name: str) -> Callable[..., object]:
+    if (row := BY_NAME.get(name.removeprefix("i"))) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    row = BY_NAME[name]
     number, signature = row.number, _signature(row)
 
-    def collective(*args: Any, **kwargs: Any) -> None:
+    def collective(*args: Any, **kwargs: Any) -> object:
         given = signature.bind(*args, **kwargs).arguments
         comm = given.pop("comm")
         call = Arguments(number, **{"rbuf" if key == "buf" else key: value for key, value in given.items()})
-        if call.op is elements.AVG:
-            _average(comm, call)
-        else:
-            call_library(comm, call, WHY)
+        if name != row.name:
+            from acollpy.fallback import requests
+
+            return requests.post(comm, call, WHY)
+        return _average(comm, call) if call.op is elements.AVG else call_library(comm, call, WHY)
 
     collective.__name__ = collective.__qualname__ = name
     collective.__doc__ = row.summary
