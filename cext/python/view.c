@@ -1,5 +1,8 @@
 #include "python/view.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 /* DLPack's structures and codes. */
 struct dl_tensor {
     char *data;
@@ -121,8 +124,27 @@ static enum outcome open_dlpack(PyObject *object, const char *name, PyArrayObjec
     return *array ? OUTCOME_OK : OUTCOME_ERROR;
 }
 
+static int count_loads(struct dl_phdr_info *info, size_t size, void *loads) {
+    (void)size;
+    *(unsigned long long *)loads = info->dlpi_adds;
+    return 1;
+}
+
+/* Looking for the driver reads the file system, so that is done only after the process has loaded something. */
+static bool cuda_is_loaded(void) {
+    static unsigned long long seen;
+    static bool loaded;
+    unsigned long long loads = seen;
+    if (!loaded)
+        dl_iterate_phdr(count_loads, &loads);
+    if (loads != seen)
+        loaded = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    seen = loads;
+    return loaded;
+}
+
 enum outcome view_locate(PyObject *object) {
-    if (!PyObject_TypeCheck(object, py.raw_buffer_type))
+    if (!PyObject_TypeCheck(object, py.raw_buffer_type) || !cuda_is_loaded())
         return OUTCOME_OK;
     PyObject *answer = PyObject_CallMethod(py.support, "is_device_address", "(O)", object);
     Py_XDECREF(answer);
