@@ -2,6 +2,10 @@
 #include "python/arguments.h"
 
 #include "base/reduce.h"
+#include "python/overlap.h"
+
+/* Each row gets its own copy of these, in which the compiler has decided all that the row decides. */
+#define PER_ROW static inline __attribute__((always_inline))
 
 #define TRY(expression)                                                                                                \
     do {                                                                                                               \
@@ -21,9 +25,9 @@ struct sides {
     bool keeps_output;        /* the output buffer is checked, and gets no result */
 };
 
-static inline bool has_parts(enum shape shape) { return shape == SHAPE_COUNTS || shape == SHAPE_TYPES; }
+PER_ROW bool has_parts(enum shape shape) { return shape == SHAPE_COUNTS || shape == SHAPE_TYPES; }
 
-static bool read_root(const struct arguments *arguments, int size, int *root) {
+PER_ROW bool read_root(const struct arguments *arguments, int size, int *root) {
     PyObject *given = arguments->root, *truncated = NULL;
     if (given && !PyLong_CheckExact(given)) {
         /* mpi4py also takes what only converts to an integer, such as a float. */
@@ -39,7 +43,7 @@ static bool read_root(const struct arguments *arguments, int size, int *root) {
            (!PyErr_Occurred() && REFUSE(ValueError, "root is %zd, but the ranks are 0 to %d", value, size - 1));
 }
 
-static inline bool read_op(PyObject *object, int *op) {
+PER_ROW bool read_op(PyObject *object, int *op) {
     for (*op = 0; object && *op < OP_OTHER; ++*op)
         if (object == py.ops[*op])
             return true;
@@ -53,17 +57,17 @@ static inline bool read_op(PyObject *object, int *op) {
     return true;
 }
 
-static inline bool says_in_place(PyObject *object) {
+PER_ROW bool says_in_place(PyObject *object) {
     return object == py.in_place || object == Py_None || (!PyArray_CheckExact(object) && buffer_lists_in_place(object));
 }
 
 /* To mpi4py, MPI.IN_PLACE is an empty buffer, and some libraries take it for that off the root. */
-static bool allow_off_root(const struct sides *sides, PyObject *object, const char *name) {
+PER_ROW bool allow_off_root(const struct sides *sides, PyObject *object, const char *name) {
     return (sides->strict && sides->row->size == SIZE_NONE && object == py.in_place) ||
            REFUSE(TypeError, "%s must be an array on this rank; only the root can do without", name);
 }
 
-static inline bool choose_sides(const struct arguments *arguments, int root, struct sides *sides) {
+PER_ROW bool choose_sides(const struct arguments *arguments, int root, struct sides *sides) {
     const struct row *row = sides->row;
     PyObject *sbuf = arguments->sbuf, *rbuf = arguments->rbuf;
     bool sends = row->flow != FLOW_FROM_ROOT || sides->rank == root;
@@ -107,7 +111,7 @@ static inline bool choose_sides(const struct arguments *arguments, int root, str
     return true;
 }
 
-static inline enum outcome read_side(struct buffer *buffer, PyObject *object, enum shape shape, int size) {
+PER_ROW enum outcome read_side(struct buffer *buffer, PyObject *object, enum shape shape, int size) {
     buffer->flags |= shape == SHAPE_ONE ? 0 : BUFFER_CUT;
     switch (shape) {
     case SHAPE_NONE:
@@ -135,25 +139,24 @@ static bool sum_slices(const struct prepared *prepared, int size, size_t whole) 
 }
 
 /* Without counts, a rank knows only the size of its own slice. */
-static bool read_slices(PyObject *counts, const struct sides *sides, const struct buffer *source,
-                        struct prepared *prepared) {
-    size_t size = (size_t)sides->size, item = source->whole.type->size;
+static bool read_slices(PyObject *counts, struct sides sides, const struct buffer *source, struct prepared *prepared) {
+    size_t size = (size_t)sides.size, item = source->whole.type->size;
     if (!(prepared->slices = PyMem_Calloc(size, sizeof *prepared->slices + sizeof(Py_ssize_t))))
         return PyErr_NoMemory();
     Py_ssize_t *values = (Py_ssize_t *)(prepared->slices + size);
     if (counts && counts != Py_None) {
-        if (!buffer_read_list("counts", counts, "count", false, values, sides->size))
+        if (!buffer_read_list("counts", counts, "count", false, values, sides.size))
             return false;
         for (size_t k = 0; k < size; k++)
             if (__builtin_mul_overflow(values[k], item, &prepared->slices[k].bytes))
                 prepared->slices[k].bytes = SIZE_MAX;
-    } else if (sides->in_place) {
+    } else if (sides.in_place) {
         return REFUSE(TypeError, "a call in place needs counts, since rbuf doesn't tell the size of this rank's block");
     } else {
-        prepared->slices[sides->rank].bytes = prepared->call.own_bytes = items_bytes(&prepared->receive.whole);
+        prepared->slices[sides.rank].bytes = prepared->call.own_bytes = items_bytes(&prepared->receive.whole);
         prepared->lacks_counts = size > 1;
     }
-    return prepared->lacks_counts || sum_slices(prepared, sides->size, items_bytes(&source->whole));
+    return prepared->lacks_counts || sum_slices(prepared, sides.size, items_bytes(&source->whole));
 }
 
 static void place_slices(struct prepared *prepared, int size) {
@@ -176,8 +179,8 @@ bool arguments_take_counts(struct prepared *prepared, const size_t *bytes, int s
 }
 
 /* The size of the block that goes from this rank to itself. */
-static inline size_t own_bytes(const struct prepared *prepared, const struct buffer *buffer, enum shape shape,
-                               const struct sides *sides) {
+PER_ROW size_t own_bytes(const struct prepared *prepared, const struct buffer *buffer, enum shape shape,
+                         const struct sides *sides) {
     if (has_parts(shape))
         return items_bytes(&buffer->parts[sides->rank]);
     if (shape == SHAPE_SLICES)
@@ -186,8 +189,7 @@ static inline size_t own_bytes(const struct prepared *prepared, const struct buf
 }
 
 /* Fills in the sizes that the engine, the tables and the statistics see. */
-static inline void measure(struct prepared *prepared, const struct sides *sides, const struct buffer *source,
-                           size_t block) {
+PER_ROW void measure(struct prepared *prepared, const struct sides *sides, const struct buffer *source, size_t block) {
     struct call *call = &prepared->call;
     const struct row *row = sides->row;
     switch ((enum size)row->size) {
@@ -216,7 +218,7 @@ static bool refuse_types(const char *function, int first, int second) {
 }
 
 /* Leaves to the library what acoll has no kernel for and the library may have. */
-static inline bool check_elements(struct prepared *prepared, const struct sides *sides, const struct buffer *source) {
+PER_ROW bool check_elements(struct prepared *prepared, const struct sides *sides, const struct buffer *source) {
     struct call *call = &prepared->call;
     call->element = prepared->element;
     if (sides->input && sides->output && prepared->receive.whole.type->element != call->element)
@@ -234,24 +236,21 @@ static inline bool check_elements(struct prepared *prepared, const struct sides 
     return true;
 }
 
+PER_ROW bool may_be_short(const struct sides *sides, size_t sent, size_t room) {
+    return sent < room && sides->strict && !sides->untouched && !sides->row->reduces;
+}
+
 /* Libraries let a block be shorter than the room for it, and leave the rest of that room alone. */
-static enum outcome fit_own_block(struct prepared *prepared, struct sides *sides, size_t sent, size_t room) {
-    const struct row *row = sides->row;
+static enum outcome fit_own_block(struct prepared *prepared, struct sides sides, size_t sent, size_t room) {
+    const struct row *row = sides.row;
     struct buffer *receive = &prepared->receive;
-    size_t blocks = row->output == SHAPE_BLOCKS ? (size_t)sides->size : 1;
-    if (sides->strict && !sides->untouched && !row->reduces && sent < room) {
-        if (row->in_place == IN_PLACE_OWN_BLOCK && row->flow == FLOW_ALL) {
-            /* They put it in its place, and then pass on the whole block. */
-            sides->in_place = true;
-            return OUTCOME_OK;
-        }
-        struct items block = receive->parts[has_parts(row->output) ? sides->rank : 0];
-        if (items_shorten(&block, sent)) {
-            if (blocks > 1)
-                return buffer_narrow(receive, &block, sides->size);
-            receive->parts[has_parts(row->output) ? sides->rank : 0] = block;
-            return OUTCOME_OK;
-        }
+    size_t blocks = row->output == SHAPE_BLOCKS ? (size_t)sides.size : 1;
+    struct items *own = &receive->parts[has_parts(row->output) ? sides.rank : 0], kept = *own;
+    if (may_be_short(&sides, sent, room) && items_shorten(&kept, sent)) {
+        if (blocks > 1)
+            return buffer_narrow(receive, &kept, sides.size);
+        *own = kept;
+        return OUTCOME_OK;
     }
     prepared->call.bytes = sent;
     PyErr_Format(PyExc_ValueError, "rbuf is too %s: it has %zu bytes%s, and sbuf calls for %zu",
@@ -260,88 +259,15 @@ static enum outcome fit_own_block(struct prepared *prepared, struct sides *sides
     return row->reduces ? OUTCOME_ERROR : OUTCOME_REFUSED;
 }
 
-static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes) {
-    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
-
-static bool refuse_overlap(void) {
-    return REFUSE(ValueError, "sbuf and rbuf overlap in part; pass separate buffers, or MPI.IN_PLACE as sbuf");
-}
-
-static bool same_view(PyArrayObject *a, PyArrayObject *b) {
-    size_t bytes = (size_t)PyArray_NDIM(a) * sizeof(npy_intp);
-    return PyArray_DATA(a) == PyArray_DATA(b) && PyArray_NDIM(a) == PyArray_NDIM(b) &&
-           !memcmp(PyArray_DIMS(a), PyArray_DIMS(b), bytes) && !memcmp(PyArray_STRIDES(a), PyArray_STRIDES(b), bytes);
-}
-
-/* Strided arrays may interleave without overlapping, which NumPy can tell. They travel as copies, so a case that is too
- * hard for it does no harm. */
-static bool strided_apart(const struct buffer *send, const struct buffer *receive) {
-    PyArrayObject *a = send->strided ? send->strided : send->array,
-                  *b = receive->strided ? receive->strided : receive->array;
-    if (!a || !b || !send->bare || !receive->bare || same_view(a, b))
-        return true;
-    PyObject *numpy = PyImport_ImportModule("numpy");
-    PyObject *shares = numpy ? PyObject_CallMethod(numpy, "shares_memory", "OOi", a, b, 10000) : NULL;
-    PyErr_Clear();
-    Py_XDECREF(numpy);
-    Py_XDECREF(shares);
-    return shares != Py_True || refuse_overlap();
-}
-
-/* The bytes between the lowest and the highest of all regions. */
-static struct region hull(const struct region *regions, int count) {
-    uintptr_t lowest = UINTPTR_MAX, highest = 0;
-    struct region all;
-    for (const struct region *region = regions; region < regions + count; region++) {
-        ptrdiff_t low = 0, high = (ptrdiff_t)region->bytes;
-        if (region->bytes && (!region->layout.depth || layout_span(&region->layout, region->bytes, &low, &high))) {
-            lowest = least(lowest, (uintptr_t)(region->start + low));
-            highest = most(highest, (uintptr_t)(region->start + high));
-        }
-    }
-    region_set(&all, (char *)lowest, highest ? highest - lowest : 0);
-    return all;
-}
-
-/* Both sides may be parts of one array. Plain blocks that overlap are refused, but for a strict call. In that, and if
- * strided blocks may overlap, the input is sent from a copy. */
-static bool separate(struct prepared *prepared, const struct sides *sides) {
-    struct call *call = &prepared->call;
-    struct region input, output;
-    region_set(&input, call->input, call->sends ? 0 : buffer_bytes(&prepared->send));
-    region_set(&output, call->output, call->receives ? 0 : buffer_bytes(&prepared->receive));
-    const struct region *sends = call->sends ? call->sends : &input;
-    const struct region *receives = call->receives ? call->receives : &output;
-    int send_count = call->sends ? sides->size : 1, receive_count = call->receives ? sides->size : 1;
-    struct region out = hull(sends, send_count), in = hull(receives, receive_count);
-    bool copies = false;
-    if (!overlap(out.start, out.bytes, in.start, in.bytes))
-        return true;
-    for (const struct region *a = sends; !copies && a < sends + send_count; a++) {
-        for (const struct region *b = receives; !copies && b < receives + receive_count; b++) {
-            copies = a->layout.depth || b->layout.depth || overlap(a->start, a->bytes, b->start, b->bytes);
-            if (copies && (!sides->strict || sides->untouched) && !a->layout.depth && !b->layout.depth)
-                return refuse_overlap();
-        }
-    }
-    if (!copies)
-        return true;
-    if (!buffer_set_aside(&prepared->send))
-        return false;
-    call->input = call->sends ? NULL : prepared->send.packed;
-    return true;
-}
-
 /* Where this rank's block starts in a side with a block for each rank, or NULL if it is strided. */
-static inline char *own_start(const char *flat, const struct region *regions, size_t bytes, int rank) {
+PER_ROW char *own_start(const char *flat, const struct region *regions, size_t bytes, int rank) {
     if (regions)
         return regions[rank].layout.depth ? NULL : regions[rank].start;
     return (char *)flat + (size_t)rank * bytes;
 }
 
 /* Recognises a call in place that was spelled with two buffers. */
-static inline bool is_in_place(const struct call *call, const struct sides *sides) {
+PER_ROW bool is_in_place(const struct call *call, const struct sides *sides) {
     switch ((enum in_place)sides->row->in_place) {
     case IN_PLACE_START:
         return call->input == call->output && call->input && sides->row->input == sides->row->output;
@@ -356,7 +282,7 @@ static inline bool is_in_place(const struct call *call, const struct sides *side
     __builtin_unreachable();
 }
 
-static inline void point_in_place(struct call *call, const struct sides *sides) {
+PER_ROW void point_in_place(struct call *call, const struct sides *sides) {
     const struct row *row = sides->row;
     if (row->in_place == IN_PLACE_STAYS)
         call->output = NULL;
@@ -367,7 +293,7 @@ static inline void point_in_place(struct call *call, const struct sides *sides) 
 }
 
 /* Turns the buffers into addresses and regions. */
-static inline bool lay_out(struct prepared *prepared, const struct sides *sides) {
+PER_ROW bool lay_out(struct prepared *prepared, const struct sides *sides) {
     struct call *call = &prepared->call;
     const struct row *row = sides->row;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
@@ -390,7 +316,7 @@ static inline bool lay_out(struct prepared *prepared, const struct sides *sides)
 }
 
 /* Leaves the input either exactly in its place in the output, or apart from it. */
-static inline enum outcome relate(struct prepared *prepared, const struct sides *sides) {
+PER_ROW enum outcome relate(struct prepared *prepared, const struct sides *sides) {
     struct call *call = &prepared->call;
     const struct row *row = sides->row;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
@@ -409,10 +335,10 @@ static inline enum outcome relate(struct prepared *prepared, const struct sides 
          !overlap(call->input, items_bytes(&send->whole), call->output, items_bytes(&receive->whole))))
         return OUTCOME_OK;
     if (!is_in_place(call, sides))
-        return separate(prepared, sides);
+        return overlap_resolve(prepared, sides->size, !sides->strict || sides->untouched);
     /* Here libraries refuse one buffer as both, before they send anything. Open MPI lets a single element pass. */
     bool to_root = row->flow == FLOW_TO_ROOT, to_all = row->flow == FLOW_ALL && send->whole.count > 1;
-    if (sides->strict && row->reduces && (to_root || to_all) && !refuse_overlap())
+    if (sides->strict && row->reduces && (to_root || to_all) && !overlap_refuse())
         return to_root ? OUTCOME_ERROR : OUTCOME_REFUSED;
     point_in_place(call, sides);
     return OUTCOME_OK;
@@ -422,9 +348,8 @@ static bool lies_flat(const struct buffer *buffer) {
     return buffer->part_count && buffer->parts == &buffer->whole && buffer->whole.type->dense && !buffer->strided;
 }
 
-static enum outcome prepare(const struct arguments *arguments, int rank, int size, bool untouched,
-                            struct prepared *prepared) {
-    const struct row *row = &collective_rows[arguments->collective];
+PER_ROW enum outcome prepare(const struct row *row, const struct arguments *arguments, int rank, int size,
+                             bool untouched, struct prepared *prepared) {
     struct sides sides = {.row = row, .rank = rank, .size = size, .strict = arguments->strict, .untouched = untouched};
     struct call *call = &prepared->call;
     struct buffer *send = &prepared->send, *receive = &prepared->receive;
@@ -454,19 +379,22 @@ static enum outcome prepare(const struct arguments *arguments, int rank, int siz
         prepared->element = (row->reduces || !sides.output ? source : receive)->parts->type->element;
     if (row->reduces && !check_elements(prepared, &sides, source))
         return OUTCOME_ERROR;
-    if (row->input == SHAPE_SLICES && !read_slices(arguments->counts, &sides, source, prepared))
+    if (row->input == SHAPE_SLICES && !read_slices(arguments->counts, sides, source, prepared))
         return OUTCOME_ERROR;
 
     size_t block = own_bytes(prepared, source, sides.input ? row->input : output, &sides);
     size_t room = sides.input && sides.output ? own_bytes(prepared, receive, output, &sides) : block;
-    if (block != room)
-        TRY(fit_own_block(prepared, &sides, block, room));
+    /* In an allgather, libraries put a short block in its place, and then pass on all of that room. */
+    if (row->in_place == IN_PLACE_OWN_BLOCK && row->flow == FLOW_ALL && may_be_short(&sides, block, room))
+        sides.in_place = true;
+    else if (block != room)
+        TRY(fit_own_block(prepared, sides, block, room));
     measure(prepared, &sides, source, sides.in_place ? room : block);
     if (call->op == OP_OTHER) {
         prepared->lacks_counts = false;
         return OUTCOME_OK;
     }
-    if ((send->strided || receive->strided) && row->in_place == IN_PLACE_START && !strided_apart(send, receive))
+    if ((send->strided || receive->strided) && row->in_place == IN_PLACE_START && !overlap_check_strided(send, receive))
         return OUTCOME_ERROR;
     /* What needs a copy can't overlap. */
     if (untouched && !(lies_flat(send) && lies_flat(receive)))
@@ -481,11 +409,19 @@ static enum outcome prepare(const struct arguments *arguments, int rank, int siz
 }
 
 enum outcome arguments_prepare(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
-    return prepare(arguments, rank, size, false, prepared);
+    switch ((enum collective)arguments->collective) {
+#define CASE(number, ...)                                                                                              \
+    case number:                                                                                                       \
+        return prepare(&collective_rows[number], arguments, rank, size, false, prepared);
+        EACH_COLLECTIVE(CASE)
+    case COLLECTIVES:
+        break;
+    }
+    __builtin_unreachable();
 }
 
 enum outcome arguments_check(const struct arguments *arguments, int rank, int size, struct prepared *prepared) {
-    return prepare(arguments, rank, size, true, prepared);
+    return prepare(&collective_rows[arguments->collective], arguments, rank, size, true, prepared);
 }
 
 void arguments_close_after_error(struct prepared *prepared) {
