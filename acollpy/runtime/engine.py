@@ -23,7 +23,6 @@ def _load(name: str, path: str) -> ModuleType:
 
 if TYPE_CHECKING:
     from acollpy import _calls as calls
-    from acollpy import _flat as flat
     from acollpy import _rows as rows
     from acollpy._engine import ffi, lib
 elif AVAILABLE:
@@ -31,8 +30,8 @@ elif AVAILABLE:
 
     ffi, lib = _engine.ffi, _engine.lib
     # `_calls` is first, since it starts the reductions for the others.
-    calls, rows, flat = (_load(name, _engine.__file__) for name in ("_calls", "_rows", "_flat"))
+    calls, rows = (_load(name, _engine.__file__) for name in ("_calls", "_rows"))
 else:
-    ffi = lib = calls = rows = flat = None
+    ffi = lib = calls = rows = None
 
-__all__ = ["AVAILABLE", "calls", "ffi", "flat", "lib", "rows"]
+__all__ = ["AVAILABLE", "calls", "ffi", "lib", "rows"]

@@ -1,4 +1,4 @@
-"""A call's buffers as contiguous bytes on the host, whatever form the caller gave them in."""
+"""The vectors of an allreduce or a bcast as contiguous bytes on the host, whatever form the caller gave them in."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
 from acollpy.runtime import engine
-from acollpy.runtime.selection import Question
 
 
 class Flat:
@@ -19,38 +18,32 @@ class Flat:
     that only the library has there is no memory.
     """
 
-    def __init__(self, call: Arguments, size: int, prepared: tuple[Any, ...]) -> None:
-        self._collective, self._size = call.collective, size
+    def __init__(self, prepared: tuple[Any, ...]) -> None:
         self._holder, self._input, self._output, self.nbytes, self.element, self.op = prepared
         self.copy_back: Callable[[], object] | None = None  # For a stand-in of a device buffer.
 
     @property
     def input(self) -> NDArray[np.uint8]:
-        return _memory(self._input, self.nbytes * (self._size if self._collective == "alltoall" else 1))
+        return _memory(self._input, self.nbytes)
 
     @property
     def output(self) -> NDArray[np.uint8]:
-        if self._collective == "reduce_scatter_block":
-            return _memory(self._output, self.nbytes // self._size)
-        return _memory(self._output, self.nbytes * (self._size if self._collective in ("alltoall", "allgather") else 1))
+        return _memory(self._output, self.nbytes)
 
     @property
     def by_library(self) -> bool:
         return bool(self.op == elements.OTHER_OPERATION)
 
-    def question(self, root: int) -> Question:
-        return Question(self._collective, self.nbytes, self.element, self.op, root)
-
     def finish(self) -> None:
-        engine.flat.finish(self._holder)
+        engine.calls.finish(self._holder)
         if self.copy_back:
             self.copy_back()
 
 
 def flatten(call: Arguments, rank: int, size: int) -> Flat | None:
     """None if a buffer is in device memory."""
-    prepared = engine.flat.prepare(rank, size, call.number, call.sbuf, call.rbuf, call.op, call.root, call.strict)
-    return Flat(call, size, prepared) if prepared else None
+    prepared = engine.calls.prepare(call, rank, size)
+    return Flat(prepared) if prepared else None
 
 
 def _memory(address: int, nbytes: int) -> NDArray[np.uint8]:

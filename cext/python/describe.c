@@ -1,18 +1,14 @@
 /* A call's arguments, checked and explained, for Python code that makes the call itself. */
 #include "python/describe.h"
 
-#include "python/arguments.h"
+#include "python/entry.h"
+
+#define CAPSULE "acollpy.prepared"
 
 static bool read_call(PyObject *args, struct arguments *a, int *rank, int *size) {
-    int strict;
-    *a = (struct arguments){0};
-    if (!state_ready() || !PyArg_ParseTuple(args, "(iOOOOOpO)ii", &a->collective, &a->sbuf, &a->rbuf, &a->op, &a->root,
-                                            &a->algorithm, &strict, &a->counts, rank, size))
-        return false;
-    a->strict = strict;
-    a->op = a->op == Py_None ? NULL : a->op;
-    return (a->collective >= 0 && a->collective < COLLECTIVES && *rank >= 0 && *rank < *size) ||
-           REFUSE(TypeError, "these are not the arguments of a collective");
+    PyObject *packed;
+    return state_ready() && PyArg_ParseTuple(args, "Oii", &packed, rank, size) && entry_unpack(NULL, packed, a) &&
+           ((*rank >= 0 && *rank < *size) || REFUSE(ValueError, "%d is no rank of %d", *rank, *size));
 }
 
 static PyObject *describe_side(const struct buffer *buffer) {
@@ -49,6 +45,38 @@ static PyObject *describe(PyObject *module, PyObject *args) {
     return result;
 }
 
+static void release(struct prepared *prepared) {
+    arguments_close_after_error(prepared);
+    PyMem_Free(prepared);
+}
+
+static void destroy(PyObject *capsule) { release(PyCapsule_GetPointer(capsule, CAPSULE)); }
+
+static PyObject *prepare(PyObject *module, PyObject *args) {
+    (void)module;
+    struct arguments arguments;
+    int rank, size;
+    if (!read_call(args, &arguments, &rank, &size))
+        return NULL;
+    struct prepared *prepared = PyMem_Malloc(sizeof *prepared);
+    if (!prepared)
+        return PyErr_NoMemory();
+    enum outcome outcome = arguments_prepare(&arguments, rank, size, prepared);
+    PyObject *capsule = outcome == OUTCOME_OK ? PyCapsule_New(prepared, CAPSULE, destroy) : NULL;
+    if (!capsule) {
+        release(prepared);
+        return outcome == OUTCOME_DEVICE ? Py_NewRef(Py_None) : NULL;
+    }
+    const struct call *call = &prepared->call;
+    return Py_BuildValue("Nkknii", capsule, call->input, call->output, prepared->nbytes, prepared->element, call->op);
+}
+
+static PyObject *finish(PyObject *module, PyObject *capsule) {
+    (void)module;
+    struct prepared *prepared = PyCapsule_GetPointer(capsule, CAPSULE);
+    return prepared && buffer_finish(&prepared->receive) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *from_dlpack(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *capsule;
@@ -59,6 +87,8 @@ static PyObject *from_dlpack(PyObject *module, PyObject *args) {
 PyMethodDef describe_functions[] = {
     {"describe", describe, METH_VARARGS,
      "describe(arguments, rank, size)\n--\n\nCheck a call, and say where its data lies, without touching that."},
+    {"prepare", prepare, METH_VARARGS, "prepare(arguments, rank, size)\n--\n\nMake a call's buffers contiguous."},
+    {"finish", finish, METH_O, "finish(holder)\n--\n\nBring the result to the caller's memory."},
     {"from_dlpack", from_dlpack, METH_VARARGS,
      "from_dlpack(capsule, name)\n--\n\nAn array at the address of a DLPack tensor, on whatever device that is."},
     {NULL, NULL, 0, NULL},

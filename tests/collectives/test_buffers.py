@@ -211,8 +211,19 @@ def test_bad_buffers_are_refused_and_the_output_is_untouched(comm):
         (acoll.alltoallv, (out[1 : 4 * n + 1], fitting), ValueError, "sbuf and rbuf overlap"),
         (acoll.allgatherv, (good[:3], [fitting, counts]), ValueError, "rbuf is too large"),
         (acoll.alltoallw, (good, fitting), TypeError, "rbuf must be a list"),
+        (acoll.gather, (good, out[:3], comm.rank), ValueError, "rbuf (is too small|has 3 elements)"),
+        (acoll.scatter, (good, out[:3], comm.rank), ValueError, "rbuf is too small"),
+        (acoll.gatherv, (good[:3], [fitting, counts], comm.rank), ValueError, "rbuf is too large"),
+        (acoll.scatterv, ([good, counts], frozen[:4], comm.rank), ValueError, "rbuf is read-only"),
+        (acoll.scan, (good, out[:3]), ValueError, "rbuf is too small"),
+        (acoll.reduce_scatter, (good, out[:3], [3] * n), ValueError, f"add up to {24 * n} bytes"),
+        (acoll.reduce_scatter, (good, out[:3], counts), ValueError, "rbuf is too small"),
+        (acoll.reduce_scatter, (good, out[:4], [-4] * n), ValueError, "counts has the negative count"),
+        (acoll.reduce_scatter, (MPI.IN_PLACE, fitting), TypeError, "in place needs counts"),
     ]
     if n > 1:
+        refusals.append((acoll.gather, (MPI.IN_PLACE, fitting, 1 - comm.rank), TypeError, "only the root"))
+        refusals.append((acoll.scatter, (good, None, 1 - comm.rank), TypeError, "only the root"))
         refusals.append((acoll.alltoall, (good[1:], fitting), ValueError, "sbuf has 7 elements.*2 equal blocks"))
     for function, arguments, kind, message in refusals:
         with pytest.raises(kind, match=message):
@@ -220,6 +231,21 @@ def test_bad_buffers_are_refused_and_the_output_is_untouched(comm):
         assert (out == 7).all()
     acoll.alltoall(comm, good, fitting)
     assert (fitting == 1).all()
+
+
+@on_ranks(3)
+def test_a_buffer_that_a_rank_has_no_use_for_is_ignored(comm):
+    from mpi4py import MPI
+
+    is_root, mine, whole = comm.rank == 1, np.full(2, comm.rank + 1.0), np.zeros(12)[::2]
+    acoll.gather(comm, mine, whole if is_root else "anything", 1)
+    whole *= 2
+    acoll.scatter(comm, whole if is_root else None, MPI.IN_PLACE if is_root else mine, 1)
+    assert (mine == [2, 2, 6][comm.rank]).all()
+    acoll.exscan(comm, mine, whole[:2] if comm.rank else None)
+    assert (whole[:2] == [0, 2, 4][comm.rank]).all()
+    acoll.exscan(comm, mine, mine)
+    assert (mine == [2, 2, 4][comm.rank]).all()
 
 
 @on_ranks(2)
