@@ -1,1 +1,1 @@
-"""One classifier, trained three ways by workers that may be slow, stall or die."""
+"""A classifier, trained three ways by workers that may be slow, stall or die."""

@@ -1,4 +1,4 @@
-"""Makes the README's plots and table: mpiexec -n 9 python examples/elastic/experiments.py"""
+"""Plots and tabulates the time to 90% for each way: mpiexec -n 9 python examples/elastic/experiments.py"""
 
 import argparse
 import itertools

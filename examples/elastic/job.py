@@ -5,6 +5,7 @@ import signal
 import time
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ from mpi4py import MPI
 
 import acoll
 
-from . import checkpoint, mnist, model
+from . import checkpoint, mnist, model_file
+from .layout import Floats
+from .model import Lookup, Model
+from .perceptron import Perceptron
 
-SNAPSHOTS = 100
+SNAPSHOTS, SNAPSHOT_BYTES = 100, 2**28  # The most that rank 0 keeps.
 
 
 class Step(NamedTuple):
@@ -42,17 +46,23 @@ class Record:
 class Job:
     """Task `epoch * chunks + k` is one gradient on chunk k."""
 
-    def __init__(self, comm: MPI.Intracomm, options: Namespace) -> None:
+    def __init__(self, comm: MPI.Intracomm, team: MPI.Intracomm, options: Namespace) -> None:
+        """`team` is rank 0 and the workers. The other servers need neither the data nor the whole model."""
         self.comm, self.options = comm, options
         if comm.rank == 0:
             mnist.prepare(options.data)
-        acoll.barrier(comm)
+        acoll.barrier(team)
         self.data = mnist.Dataset(options.data)
-        self.state = checkpoint.State(model.initial(options.seed), self.data.fingerprint)
+        sample = mnist.read(self.data.chunks[0])
+        if options.model:  # All get rank 0's weights, but each has its own seed for dropout.
+            self.model = model_file.load(options.model, (options.seed + comm.rank) % 2**32, sample)
+        else:
+            self.model = Model(Perceptron(options.seed), sample)
+        self.state = checkpoint.State(self.model.initial, self.data.fingerprint)
         if comm.rank == 0 and options.checkpoint and options.checkpoint.exists():
-            self.state = checkpoint.load(options.checkpoint, self.data.fingerprint)
-        self.state.done = comm.bcast(self.state.done)
-        acoll.bcast(comm, self.state.weights)
+            self.state = checkpoint.load(options.checkpoint, self.data.fingerprint, self.model.layout)
+        self.state.done = team.bcast(self.state.done)
+        acoll.bcast(team, self.state.weights)
         self.record = Record(resumed=len(self.state.done))
 
         rng, chunks, done = np.random.default_rng(options.seed), len(self.data.chunks), set(self.state.done)
@@ -60,21 +70,23 @@ class Job:
         self.epochs: list[list[int]] = [[task for task in epoch if task not in done] for epoch in shuffled]
 
         self._steps, self._saved = 0, len(done)
-        self._snapshots: list[tuple[float, model.Floats]] = []
-        self._snapshot_every = max(1, sum(map(len, self.epochs)) // SNAPSHOTS)
+        self._snapshots: list[tuple[float, Floats]] = []
+        snapshots = min(SNAPSHOTS, 1 + SNAPSHOT_BYTES // self.state.weights.nbytes)
+        self._snapshot_every = max(1, sum(map(len, self.epochs)) // snapshots)
         self._unseen = 0
-        acoll.barrier(comm)
+        acoll.barrier(team)
         self._start = time.perf_counter()
 
     def clock(self) -> float:
         return time.perf_counter() - self._start
 
-    def step(self, weights: model.Floats, task: int) -> tuple[Step, model.Floats]:
+    def step(self, weights: Floats, task: int, lookup: Lookup = lambda *_: None) -> tuple[Step, Floats]:
         """On a worker: the task's loss and gradient."""
         self._simulate_trouble()
         self._steps += 1
         batch = mnist.read(self.data.chunks[task % len(self.data.chunks)])
-        loss, gradient = model.gradient(weights, mnist.jitter(batch, np.random.default_rng([self.options.seed, task])))
+        batch = mnist.jitter(batch, np.random.default_rng([self.options.seed, task]))
+        loss, gradient = self.model.gradient(weights, batch, lookup)
         return Step(self.clock(), self.comm.rank, loss), gradient
 
     def _simulate_trouble(self) -> None:
@@ -86,14 +98,16 @@ class Job:
         if seconds:
             time.sleep(seconds)
 
-    def count(self, tasks: list[int]) -> None:
-        """On rank 0, once the model has taken in these tasks."""
+    def count(self, tasks: list[int], gather: Callable[[], None] = lambda: None) -> None:
+        """On rank 0, once the model has taken in these tasks. `gather` brings `state.weights` up to date."""
         self.state.done += tasks
         self.record.seconds = self.clock()
         self._unseen += len(tasks)
         if self._unseen >= self._snapshot_every:
+            gather()
             self._snapshot()
-        if len(self.state.done) - self._saved >= self.options.checkpoint_every:
+        if self.options.checkpoint and len(self.state.done) - self._saved >= self.options.checkpoint_every:
+            gather()
             self._save()
 
     def _snapshot(self) -> None:
@@ -103,14 +117,14 @@ class Job:
 
     def _save(self) -> None:
         if self.options.checkpoint:
-            checkpoint.save(self.options.checkpoint, self.state)
+            checkpoint.save(self.options.checkpoint, self.state, self.model.layout)
         self._saved = len(self.state.done)
 
     def conclude(self) -> Record:
         """On rank 0: saves the model, and scores it and its snapshots."""
         self._save()
         self._snapshot()
-        record = self.record
+        record, model = self.record, self.model
         record.done, record.version = self.state.done, self.state.version
         record.validation = [(at, *model.evaluate(weights, self.data.validation)) for at, weights in self._snapshots]
         reached = (at for at, _, accuracy in record.validation if accuracy >= self.options.target)

@@ -1,59 +1,86 @@
-"""A classifier with one hidden layer. Its weights are one flat vector, so that they travel in one message."""
+"""A model as the three ways see it: functions of a flat vector, whatever framework computes them."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Set
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-SIDE, HIDDEN, CLASSES = 28, 64, 10
-PIXELS = SIDE * SIDE
-SIZE = (PIXELS + 1) * HIDDEN + (HIDDEN + 1) * CLASSES
+from .layout import Floats, Ids, Layout, Tensors
+from .mnist import CLASSES, Batch
 
-Floats = NDArray[np.float32]
+Lookup = Callable[[str, Ids], None]  # Is told of a tensor's rows just before they are read, and may rewrite them.
 
 
-class Batch(NamedTuple):
-    images: Floats
-    labels: NDArray[np.uint8]
+class Sparse(NamedTuple):
+    """A gradient that is zero but for these rows. A row may come several times."""
+
+    ids: Ids
+    rows: Floats
 
 
-def _layers(weights: Floats) -> tuple[Floats, Floats]:
-    """Views of the two matrices. The last row of each is its bias."""
-    cut = (PIXELS + 1) * HIDDEN
-    return weights[:cut].reshape(-1, HIDDEN), weights[cut:].reshape(-1, CLASSES)
+Gradients = Mapping[str, Floats | Sparse]
 
 
-def _forward(weights: Floats, images: Floats) -> tuple[Floats, Floats]:
-    """The hidden activations, and each class's log-probability."""
-    first, second = _layers(weights)
-    hidden = np.maximum(images @ first[:-1] + first[-1], 0)
-    logits = hidden @ second[:-1] + second[-1]
-    logits -= logits.max(axis=1, keepdims=True)
-    return hidden, logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+class Network(ABC):
+    """What a framework must supply. Its tensors have the names that they have in a checkpoint."""
+
+    @abstractmethod
+    def tensors(self) -> Tensors: ...
+
+    def statistics(self) -> Set[str]:
+        return frozenset()
+
+    @abstractmethod
+    def assign(self, tensors: Tensors) -> None: ...
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> tuple[float, Any]:
+        """The mean cross-entropy, and an array of each image's score for each class."""
+
+    @abstractmethod
+    def differentiate(self, batch: Batch, lookup: Lookup) -> tuple[float, Gradients]:
+        """The loss, and the gradient of each tensor that has one."""
 
 
-def initial(seed: int) -> Floats:
-    rng = np.random.default_rng(seed)
-    weights = np.zeros(SIZE, np.float32)
-    for layer in _layers(weights):
-        layer[:-1] = rng.normal(scale=len(layer) ** -0.5, size=layer[:-1].shape)
-    return weights
+class Model:
+    def __init__(self, network: Network, sample: Batch) -> None:
+        """A trial step tells which tensors are tables. One that is also read whole, as tied weights are, is not."""
+        self._network = network
+        _, scores = network.predict(sample)  # Also makes the tensors of layers that wait for their first input.
+        if scores.shape != (len(sample.labels), CLASSES):
+            raise ValueError(f"it returns shape {scores.shape} for {len(sample.labels)} images")
+        first = {name: tensor.copy() for name, tensor in network.tensors().items()}
+        used: defaultdict[str, set[int]] = defaultdict(set)
+        _, gradients = network.differentiate(sample, lambda name, ids: used[name].update(ids.flat))
+        tables = {
+            name
+            for name, ids in used.items()
+            if (found := gradients.get(name)) is None or (isinstance(found, Sparse) and ids.issuperset(found.ids))
+        }
+        self.layout = Layout({name: first[name].shape for name in first}, tables, network.statistics() - tables)
+        self.initial = self.layout.vector(first)
 
+    def evaluate(self, weights: Floats, batch: Batch) -> tuple[float, float]:
+        """The mean cross-entropy, and the accuracy."""
+        self._network.assign(self.layout.tensors(weights))
+        loss, scores = self._network.predict(batch)
+        return loss, float(np.mean(scores.argmax(axis=1) == batch.labels))
 
-def evaluate(weights: Floats, batch: Batch) -> tuple[float, float]:
-    """The mean cross-entropy, and the accuracy."""
-    _, log_p = _forward(weights, batch.images)
-    loss = -log_p[np.arange(len(log_p)), batch.labels].mean()
-    return float(loss), float(np.mean(log_p.argmax(axis=1) == batch.labels))
-
-
-def gradient(weights: Floats, batch: Batch) -> tuple[float, Floats]:
-    """The mean cross-entropy, and its gradient."""
-    hidden, log_p = _forward(weights, batch.images)
-    right = np.arange(len(log_p)), batch.labels
-    d_logits = np.exp(log_p)
-    d_logits[right] -= 1
-    d_logits /= len(log_p)
-    d_hidden = d_logits @ _layers(weights)[1][:-1].T * (hidden > 0)
-    parts = batch.images.T @ d_hidden, d_hidden.sum(axis=0), hidden.T @ d_logits, d_logits.sum(axis=0)
-    return float(-log_p[right].mean()), np.concatenate(parts, axis=None)
+    def gradient(self, weights: Floats, batch: Batch, lookup: Lookup = lambda *_: None) -> tuple[float, Floats]:
+        """The loss, and its gradient."""
+        self._network.assign(self.layout.tensors(weights))
+        loss, gradients = self._network.differentiate(batch, lookup)
+        vector = self.layout.zeros()
+        places = self.layout.tensors(vector)
+        for name, gradient in gradients.items():
+            if isinstance(gradient, Sparse):
+                np.add.at(places[name], gradient.ids, gradient.rows)
+            else:
+                places[name][...] = gradient
+        if self.layout.statistics:
+            tensors = self._network.tensors()
+            for name in self.layout.statistics:
+                places[name][...] = tensors[name]
+        return loss, vector

@@ -20,14 +20,15 @@ def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str],
 def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     count, amount, share = _number(int, 1), _number(float, 0), _number(float, 0, 1)
     parser = argparse.ArgumentParser(
-        description="Trains a classifier on MNIST. Start it with mpiexec; in ps and swamp, rank 0 is not a worker.",
+        description="Trains a classifier on MNIST. Start it with mpiexec; in ps and swamp, the first ranks serve.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
     add("way", choices=["sync", "ps", "swamp"])
+    add("--model", type=Path, help="Python file that defines a torch or Keras model; without it, the built-in one")
     add("--data", type=Path, default=Path("results/mnist"), help="folder of RecordIO files, filled if new")
     add("--epochs", type=count, default=20, help="passes over the training chunks")
-    add("--lr", type=amount, default=0.6, help="learning rate")
+    add("--lr", type=amount, default=argparse.SUPPRESS, help="learning rate (default: 0.6, or 0.1 with --model)")
     add("--seed", type=_number(int, 0), default=0, help="for the first weights, the tasks and the pulls")
     add("--target", type=share, default=0.9, help="the validation accuracy whose time is reported")
     add("--checkpoint", type=Path, help="file to save to, and to resume from if it exists")
@@ -36,6 +37,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--plot", type=Path, help="image file for each worker's loss against time")
 
     add = parser.add_argument_group("ps and swamp").add_argument
+    add("--servers", type=count, default=1, help="ranks over which the shared model is partitioned")
     add("--task-timeout", type=amount, default=1.0, help="seconds until a worker's tasks go to another")
 
     add = parser.add_argument_group("ps").add_argument
@@ -53,4 +55,31 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--slow-ms", type=amount, default=0.0, help="the last worker sleeps this much longer")
     add("--stall", type=amount, default=0.0, help="the last worker sleeps this many seconds in its first step")
     add("--die-after", type=count, help="the last worker is killed after this many steps")
-    return parser.parse_args(arguments)
+
+    # argparse takes any unique prefix of a flag. These two stay what they were without --servers and --model.
+    add("--se", dest="seed", type=_number(int, 0), help=argparse.SUPPRESS)
+    add("--mo", dest="momentum", type=share, help=argparse.SUPPRESS)
+
+    _add_runner(parser)
+    options = parser.parse_args(arguments)
+    vars(options).setdefault("lr", 0.1 if options.model else 0.6)
+    if options.way == "sync" and options.servers > 1:
+        parser.error("sync has no servers: --servers is for ps and swamp")
+    if options.runner == "k8s":
+        if not (options.workers and options.image):
+            parser.error("--runner k8s needs --workers and --image")
+        own = argparse.ArgumentParser(add_help=False)
+        _add_runner(own)
+        own.add_argument("--checkpoint")
+        _, options.words = own.parse_known_args(arguments)  # The rest, as it was typed.
+    elif options.workers or options.image:
+        parser.error("--workers and --image are for --runner k8s. Here, mpiexec -n sets the number of ranks.")
+    return options
+
+
+def _add_runner(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Kubernetes").add_argument
+    add("--runner", choices=["local", "k8s"], default="local", help="k8s prints an MPIJob instead of training")
+    add("--workers", type=_number(int, 1), help="pods that compute; each server has a pod besides")
+    add("--image", help="container image, built from the Dockerfile beside this program")
+    add("--volume", default="elastic", help="PersistentVolumeClaim for the checkpoint and the data")

@@ -1,33 +1,36 @@
-"""A parameter server: workers compute gradients at their own pace, and the server applies each as it arrives."""
+"""Parameter servers: workers compute gradients at their own pace, and the servers apply each as it arrives."""
 
 from functools import partial
 
-from . import master
+from mpi4py import MPI
+
 from .job import Job
-from .master import Order, Report
+from .master import Master, Order, Report, work
+from .messages import MASTER
+from .servers import Client, Commit, Leader
 
 
-def apply(job: Job, report: Report) -> bool:
-    assert report.push is not None
-    state, options = job.state, job.options
-    staleness = state.version - report.version + 1
+def apply(job: Job, leader: Leader, report: Report) -> bool:
+    options = job.options
+    staleness = job.state.version - report.order.version + 1
     if options.max_staleness and staleness > options.max_staleness:
         job.record.events["gradients dropped"] += 1
         return False
     rate = options.lr if options.no_staleness_rule else options.lr / staleness
-    state.weights -= rate * report.push
-    state.version += 1
+    leader.command(Commit(report.worker, keep=1, gain=-rate, replace=job.model.layout.statistics))
     return True
 
 
-def compute(job: Job, order: Order) -> Report:
-    assert order.weights is not None
-    step, gradient = job.step(order.weights, order.tasks[0])
-    return Report(job.comm.rank, order.tasks, [step], push=gradient, version=order.version)
+def compute(job: Job, client: Client, order: Order) -> Report:
+    client.pull()
+    step, gradient = job.step(client.weights, order.tasks[0], client.lookup)
+    client.push(gradient)
+    return Report(job.comm.rank, order, [step])
 
 
-def train(job: Job) -> None:
-    if job.comm.rank == master.MASTER:
-        master.serve(job, partial(apply, job))
+def train(job: Job, servers: MPI.Intracomm) -> None:
+    if job.comm.rank == MASTER:
+        Master(job, servers).run(partial(apply, job))
     else:
-        master.work(job.comm, partial(compute, job))
+        client = Client(job)
+        work(client, partial(compute, job, client))

@@ -17,7 +17,7 @@ def train(job: Job) -> None:
                 step, gradient = job.step(state.weights, tasks[first + comm.rank])
                 steps.append(step)
                 acoll.allreduce(comm, MPI.IN_PLACE, gradient, op=acoll.AVG)
-                state.weights -= job.options.lr * gradient
+                job.model.layout.descend(state.weights, gradient, job.options.lr)
                 if comm.rank == 0:  # It takes part in every step.
                     state.version += 1
                     job.count(tasks[first : first + comm.size])

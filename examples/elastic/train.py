@@ -9,27 +9,43 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # The ranks are the parallelism. NumPy reads this as it loads.
+# The ranks are the parallelism. The libraries read these as they load.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
 from mpi4py import MPI
 
-from examples.elastic import ps, swamp, sync
+import acoll
+from examples.elastic import k8s, ps, swamp, sync
 from examples.elastic.job import Job, Record
 from examples.elastic.options import parse
-
-WAYS = {"sync": sync.train, "ps": ps.train, "swamp": swamp.train}
+from examples.elastic.servers import Server
 
 
 def train(comm: MPI.Intracomm, options: Namespace) -> Record | None:
     """Rank 0 gets the record."""
-    if options.way != "sync" and comm.size < 2:
-        raise ValueError(f"{options.way} needs a rank for the master and one for each worker: use mpiexec -n 2 or more")
-    job = Job(comm, options)
-    WAYS[options.way](job)
-    return job.conclude() if comm.rank == 0 else None
+    if options.way != "sync" and comm.size <= options.servers:
+        least = options.servers + 1
+        raise ValueError(f"{options.way} needs a rank for each server and each worker: use mpiexec -n {least} or more")
+    comm, record = acoll.wrap(comm), None
+    only_serves = 0 < comm.rank < options.servers
+    team, servers = (cast(MPI.Intracomm, comm.Split(side)) for side in (only_serves, comm.rank < options.servers))
+    if only_serves:
+        Server(servers).run(comm)
+    else:
+        job = Job(comm, team, options)
+        if options.way == "sync":
+            sync.train(job)
+        else:
+            {"ps": ps, "swamp": swamp}[options.way].train(job, servers)
+        record = job.conclude() if comm.rank == 0 else None
+    if not (record and record.absent):  # Freeing may wait for the stalled ranks.
+        team.Free()
+        servers.Free()
+    return record
 
 
 def publish(record: Record, options: Namespace) -> None:
@@ -68,13 +84,17 @@ def ending_job_on_error() -> Iterator[None]:
 
 
 def main() -> None:
-    comm = MPI.COMM_WORLD
+    comm = acoll.wrap(MPI.COMM_WORLD)
     options = None
     try:
         options = parse() if comm.rank == 0 else None
     finally:  # Rank 0 alone prints help or a complaint, and then the others leave too.
         options = comm.bcast(options)
     if options is None:
+        return
+    if options.runner == "k8s":
+        if comm.rank == 0:
+            print(k8s.manifest(options))
         return
     with ending_job_on_error():
         if record := train(comm, options):

@@ -12,7 +12,10 @@ import pytest
 cramjam = pytest.importorskip("cramjam")
 sys.path.append(str(Path(__file__).parents[2]))
 
-from examples.elastic import checkpoint, mnist, model, recordio  # noqa: E402
+from examples.elastic import checkpoint, mnist, recordio  # noqa: E402
+from examples.elastic.model import Model  # noqa: E402
+from examples.elastic.options import parse  # noqa: E402
+from examples.elastic.perceptron import Perceptron  # noqa: E402
 from examples.elastic.tasks import TaskQueue  # noqa: E402
 
 RECORDS = [b"first", b"", bytes(range(256)) * 3, b"\x04\x03\x02\x01", b"last"]
@@ -73,17 +76,18 @@ def test_a_folder_of_other_files_is_left_alone_and_explained(tmp_path):
 def test_jitter_moves_each_image_by_at_most_a_pixel():
     images = np.zeros((200, 28, 28), np.float32)
     images[:, 10, 20] = np.arange(1, 201)
-    moved = mnist.jitter(model.Batch(images.reshape(200, -1), None), np.random.default_rng(0)).images
+    moved = mnist.jitter(mnist.Batch(images.reshape(200, -1), None), np.random.default_rng(0)).images
     assert moved.sum(axis=1).tolist() == list(range(1, 201))
     assert {divmod(place, 28) for place in moved.argmax(axis=1)} == {(y, x) for y in (9, 10, 11) for x in (19, 20, 21)}
 
 
 def test_the_gradient_matches_finite_differences():
     rng = np.random.default_rng(1)
-    batch = model.Batch(rng.normal(size=(7, 784)), rng.integers(10, size=7))
-    weights = model.initial(1).astype(float)
+    batch = mnist.Batch(rng.normal(size=(7, 784)), rng.integers(10, size=7))
+    model = Model(Perceptron(1), batch)
+    weights = model.initial.astype(float)
     _, gradient = model.gradient(weights, batch)
-    for direction in 1e-7 * rng.normal(size=(5, model.SIZE)):
+    for direction in 1e-7 * rng.normal(size=(5, len(weights))):
         rise = model.evaluate(weights + direction, batch)[0] - model.evaluate(weights - direction, batch)[0]
         assert rise / 2 == pytest.approx(gradient @ direction, rel=1e-4)
 
@@ -107,13 +111,18 @@ def test_a_late_result_spares_the_second_worker():
 
 
 def test_a_checkpoint_comes_back_whole_or_is_refused_by_name(tmp_path):
-    path, state = tmp_path / "new folder" / "saved", checkpoint.State(model.initial(0), 0xFFFFFFFF, 5, [3, 1])
-    checkpoint.save(path, state)
-    np.testing.assert_equal(vars(checkpoint.load(path, state.fingerprint)), vars(state))
+    model = Model(Perceptron(0), mnist.Batch(np.zeros((1, 784)), [0]))
+    path, state = tmp_path / "new folder" / "saved", checkpoint.State(model.initial, 0xFFFFFFFF, 5, [3, 1])
+    checkpoint.save(path, state, model.layout)
+    np.testing.assert_equal(vars(checkpoint.load(path, state.fingerprint, model.layout)), vars(state))
     with pytest.raises(ValueError, match="saved was made from other training files"):
-        checkpoint.load(path, 1)
+        checkpoint.load(path, 1, model.layout)
     whole = path.read_bytes()
     for damaged in b"", b"text", whole[:-100], whole[:5000] + b"oops" + whole[5004:]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="saved is not a whole checkpoint"):
-            checkpoint.load(path, state.fingerprint)
+            checkpoint.load(path, state.fingerprint, model.layout)
+
+
+def test_prefixes_that_servers_and_model_share_with_older_flags_mean_the_older():
+    assert parse(["swamp", "--se", "3", "--mo", "0.5"]) == parse(["swamp", "--seed", "3", "--momentum", "0.5"])
