@@ -32,7 +32,7 @@ endif
 test-portable: install $(VENV)/portable.done
 	$(BIN)/pytest -q -m 'portable and not slow'
 
-test-slow: install $(VENV)/test.done
+test-slow: install $(VENV)/slow.done
 	pytest -q -m slow
 
 C_FILES = $(shell find cext tests -name '*.[ch]' -o -name '*.inc')
