@@ -2,14 +2,12 @@
 
 import inspect
 import os
-import random
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from .mnist import CLASSES, Batch
 from .model import Model
@@ -42,14 +40,15 @@ def _run(path: Path, seed: int) -> ModuleType:
     module.__file__ = str(path)
     sys.path.insert(0, str(path.resolve().parent))  # As for a script, so that it can import its neighbours.
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         code = compile(source, path, "exec")
-        random.seed(seed)  # Keras takes its seeds from here.
-        np.random.seed(seed)
-        if any(name.partition(".")[0] == "torch" for name in code.co_names):
-            import torch
-
-            torch.manual_seed(seed)
+        # An instance draws its first weights as the file runs, so its framework is imported and seeded before.
+        mentioned = {word for name in code.co_names for word in name.split(".")}
+        if "torch" in mentioned:
+            import_module("torch").manual_seed(seed)
+        if "keras" in mentioned:
+            import_module("keras").utils.set_random_seed(seed)
         exec(code, vars(module))
     except (Exception, SystemExit):
         raise ValueError(f"{path} doesn't run:\n{traceback.format_exc()}") from None
