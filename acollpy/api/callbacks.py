@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from acollpy.fallback.calls import call_library
 from acollpy.fallback.methods import original
+from acollpy.fallback.packing import pack_by_message
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
 from acollpy.model.collectives import COLLECTIVES, TABLE
@@ -26,7 +27,14 @@ from acollpy.runtime.selection import STAGING, Question
 if TYPE_CHECKING:
     from acollpy._calls import Binding
 
-__all__ = ["refuse_elements", "refuse_fortran_order", "refuse_objects", "refuse_pairing", "refuse_read_only"]
+__all__ = [
+    "pack_by_message",
+    "refuse_elements",
+    "refuse_fortran_order",
+    "refuse_objects",
+    "refuse_pairing",
+    "refuse_read_only",
+]
 
 # The library's type for each element. It never gets the half types, and bool as bytes has bitwise ops too.
 _LIBRARY_TYPES = (

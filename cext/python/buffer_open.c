@@ -101,7 +101,7 @@ enum outcome buffer_open(struct buffer *buffer, PyObject *memory, bool bare, boo
         return outcome;
     if ((outcome = view_array(memory, buffer->name, &buffer->array)) != OUTCOME_OK)
         return outcome;
-    buffer->flags |= PyObject_CheckBuffer(memory) ? 0 : BUFFER_EXPORTED;
+    buffer->flags |= PyObject_HasAttrString(memory, "__dlpack__") ? BUFFER_EXPORTED : 0;
     if (!buffer_open_array(buffer, alone, &count))
         return OUTCOME_ERROR;
     if (buffer->flags & BUFFER_STRICT && (buffer->own.element == TYPE_OTHER || buffer->own.element == TYPE_BFLOAT16))

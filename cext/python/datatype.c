@@ -134,8 +134,12 @@ bool items_region(const struct items *items, struct region *region) {
 
 static bool pack_by_library(const struct items *items, char *packed, bool unpacking) {
     const struct datatype *type = items->type;
-    if (type->size > INT_MAX)
-        return REFUSE(ValueError, "an irregular datatype may hold at most 2 GiB; pass a larger count of a smaller one");
+    if (type->size > INT_MAX) {
+        PyObject *done = PyObject_CallMethod(py.support, "pack_by_message", "knkki", items->address, items->count,
+                                             type->handle, packed, unpacking);
+        Py_XDECREF(done);
+        return done;
+    }
     for (size_t done = 0, count; done < items->count; done += count) {
         count = least(items->count - done, most(1, MPI_PIECE / type->size));
         void *address = (void *)(items->address + done * (uintptr_t)type->extent);

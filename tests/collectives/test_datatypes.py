@@ -102,3 +102,19 @@ def test_there_is_no_limit_to_the_fortran_types(comm):
         total[:] = 0
         acoll.allreduce(comm, [values, datatype], [total, datatype], acoll.AVG)
         assert np.array_equal(total, values)
+
+
+@pytest.mark.slow
+@on_ranks(1)
+def test_one_irregular_item_may_hold_more_than_an_int_counts(comm):
+    from mpi4py import MPI
+
+    count = 2**28 + 3
+    values, flat = np.arange(count + 4), np.zeros(count + 1, int)
+    datatype = MPI.INT64_T.Create_indexed([count, 1], [0, count + 2]).Commit()
+    acoll.allgather(comm, [values, 1, datatype], flat)
+    assert flat[-3:].tolist() == [count - 2, count - 1, count + 2] and np.array_equal(flat[:-1], values[:count])
+    flat[[0, -1]] = -1
+    acoll.allgather(comm, flat, [values, 1, datatype])
+    assert values[0] == -1 and values[-5:].tolist() == [count - 1, count, count + 1, -1, count + 3]
+    datatype.Free()
