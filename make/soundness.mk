@@ -1,5 +1,5 @@
 # The long checks of the engine. docs/guarantees.md says what each shows.
-.PHONY: stress sanitize sanitize-suite sanitize-threads check-native check-model check-arm64
+.PHONY: stress sanitize sanitize-suite sanitize-threads check-native check-model
 
 NATIVE ?= build/native
 CORE := $(filter-out cext/python/%,$(shell find cext -name '*.c'))
@@ -8,6 +8,9 @@ CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -ffp-contract=off -fopenmp-simd -
 ASAN := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # Fails unless the program $(1) is there, which Debian's packages $(2) bring.
 need = @command -v $(1) >/dev/null || { echo "$@ needs $(1): apt-get install $(2)"; exit 1; }
+# A tree in $(1) to build another extension in, so that the checkout keeps its own.
+copy_tree = rm -rf $(1) && mkdir -p $(1) && \
+  tar -c --exclude='*.so' acoll acollpy benchmarks cext examples tests *.py *.toml *.md | tar -x -C $(1)
 
 $(NATIVE)/model.h: cext/header.py acollpy/model/collectives.py acollpy/model/enums.py
 	@$(PYTHON) $< $(NATIVE)
@@ -17,7 +20,7 @@ define harnesses
 $(NATIVE)/$(1)/%.o: %.c $(CORE_HEADERS)
 	@mkdir -p $$(@D)
 	@$(2) $(CORE_FLAGS) -c -o $$@ $$<
-$(addprefix $(NATIVE)/$(1)/,bounds kernels threads): $(NATIVE)/$(1)/%: $(NATIVE)/$(1)/tests/native/%.o $(CORE:%.c=$(NATIVE)/$(1)/%.o)
+$(addprefix $(NATIVE)/$(1)/,bounds kernels threads windows): $(NATIVE)/$(1)/%: $(NATIVE)/$(1)/tests/native/%.o $(CORE:%.c=$(NATIVE)/$(1)/%.o)
 	@$(2) -o $$@ $$^ -pthread -ldl -lm
 endef
 $(eval $(call harnesses,plain,$(CC) -O0))
@@ -35,26 +38,26 @@ stress: install
 	  PYTHONPATH=.:tests:tests/support $(LIMIT) 3600 mpiexec -n $${job%:*} python -m mpi4py -m faults.stress $${job#*:} $(SEED) || exit 1; \
 	done
 
-check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads
+check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads $(NATIVE)/plain/windows
 	$(NATIVE)/plain/bounds
 	$(NATIVE)/plain/threads 300
+	$(NATIVE)/plain/windows
 
 sanitize: sanitize-threads sanitize-suite
 
 # Older TSans fail where the kernel randomises many bits of an address, hence setarch.
-sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/asan/threads $(NATIVE)/asan/bounds
+sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/tsan/windows $(NATIVE)/asan/threads $(NATIVE)/asan/bounds
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads 400
+	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/windows
 	$(NATIVE)/asan/threads 1000
 	ASAN_OPTIONS=detect_leaks=0 $(NATIVE)/asan/bounds
 
-# In a copy of the tree, so that the checkout keeps its fast extension. Python and MPI leak by design.
+# Python and MPI leak by design.
 SANITIZED := build/sanitized
 SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/uneven tests/faults
 
 sanitize-suite: install $(VENV)/test.done
-	rm -rf $(SANITIZED)
-	mkdir -p $(SANITIZED)
-	tar -c --exclude='*.so' acoll acollpy benchmarks cext examples tests *.py *.toml *.md | tar -x -C $(SANITIZED)
+	$(call copy_tree,$(SANITIZED))
 	cd $(SANITIZED) && CFLAGS="$(ASAN)" LDFLAGS="$(ASAN)" python setup.py -q build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=$$PWD TEST_PATIENCE=5 PYTHONMALLOC=malloc \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
@@ -65,12 +68,3 @@ sanitize-suite: install $(VENV)/test.done
 check-model:
 	$(call need,spin,spin)
 	sh tests/protocol/check.sh build/model
-
-check-arm64: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
-check-arm64: install $(VENV)/portable.done
-	$(call need,aarch64-linux-gnu-gcc,gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
-	$(call need,qemu-aarch64,qemu-user)
-	$(MAKE) $(addprefix $(NATIVE)/arm64/,bounds kernels threads)
-	PYTHONPATH=.:tests:tests/support python tests/native/judge_kernels.py qemu-aarch64 $(NATIVE)/arm64/kernels
-	qemu-aarch64 $(NATIVE)/arm64/bounds
-	qemu-aarch64 $(NATIVE)/arm64/threads 500

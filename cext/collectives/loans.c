@@ -3,7 +3,7 @@
 _Static_assert(sizeof(struct loans) <= INLINE_BYTES, "loans travel in the flag's cache line");
 
 static struct loan lend(struct context *context, const void *start, size_t bytes) {
-    return bytes ? remote_lend(context, start, bytes) : (struct loan){0, 0, BY_LOCAL};
+    return bytes ? remote_lend(context, start, bytes) : (struct loan){.transport = BY_LOCAL};
 }
 
 bool direct_lend(struct context *context, const struct call *call, size_t input_bytes, size_t output_bytes) {

@@ -38,6 +38,18 @@ static bool prepare(struct context *context, const struct call *call, size_t inp
     return (work->spare = context_scratch(context, SCRATCH_DATA, members * work->piece));
 }
 
+struct fold {
+    struct context *context;
+    const struct call *call;
+    char *to;
+    size_t bytes;
+};
+
+static void make_fold(void *argument) {
+    const struct fold *fold = argument;
+    fold_sources(fold->context, fold->call, fold->context->member_count, fold->to, fold->bytes);
+}
+
 /* `result` is NULL on a rank with no output. */
 static bool fold_piece(struct context *context, const struct call *call, const struct work *work, size_t at,
                        size_t bytes, char *result) {
@@ -51,7 +63,8 @@ static bool fold_piece(struct context *context, const struct call *call, const s
     }
     bool around_cache = work->stream && result != call->input + at;
     char *folded = result && !around_cache ? result : work->spare + (size_t)context->me * work->piece;
-    fold_sources(context, call, context->member_count, folded, bytes);
+    if (!remote_touch(context, make_fold, &(struct fold){context, call, folded, bytes}))
+        return false;
     if (result && result != folded)
         copy_bytes(result, folded, bytes, true);
     for (int k = 1; k < context->member_count; k++) {

@@ -3,11 +3,15 @@
 #pragma once
 #include "core/call.h"
 #include "node/node.h"
+#include "os/maps.h"
+
+enum { HELD_WINDOWS = 3 }; /* two loans, and a small window */
 
 struct member {
     int rank;
     int leader; /* of its group of ranks that share a cache or a NUMA node */
     struct peer *peer;
+    struct window *windows[HELD_WINDOWS]; /* those that the current call uses */
     char *arena;
     uint32_t sent, taken; /* this rank's copy of its mailbox */
     uint32_t owed[2];     /* `sent` after the last use of each channel buffer */
@@ -44,6 +48,11 @@ struct context {
     int transport;          /* of the current call, for the statistics */
     const char **sources;   /* room for a pointer per member */
     void *suspended;        /* what hooks.suspend returned, if it has been called */
+
+    /* For transport/remote.c. */
+    bool holds_windows, catches_sigbus;
+    struct range anonymous;
+    uint64_t anonymous_call;
 
     /* In a nonblocking call. The program may use its communicator meanwhile, so such a call doesn't. */
     bool nonblocking;

@@ -168,8 +168,9 @@ static bool run_on_node(struct context *context, const struct call *call, const 
     if (choice->method == METHOD_SHM)
         return forms[call->collective]->shm(context, call);
     context->avoids_cma = choice->avoids_cma;
-    return forms[call->collective]->direct(context, call) &&
-           (context->transport == BY_SEGMENT || remote_loans_held(context));
+    bool done = forms[call->collective]->direct(context, call);
+    remote_end_call(context);
+    return done && (context->transport == BY_SEGMENT || remote_loans_held(context));
 }
 
 static bool run(struct context *context, const struct call *call, const struct choice *choice) {

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -83,7 +82,7 @@ int node_map(struct node *node, int fd, size_t arena_bytes, int cache_group) {
         !(node->peers = calloc((size_t)node->count, sizeof *node->peers)))
         return ENOMEM;
     for (int k = 0; k < node->count; k++)
-        node->peers[k] = (struct peer){.process = &processes[k], .xpmem_apid = -1};
+        node->peers[k] = PEER(&processes[k]);
     introduce(&processes[node->me], fd, cache_group);
     return 0;
 }
@@ -98,11 +97,10 @@ bool node_probe(struct node *node, int transport) {
         return cma_copy_bytes(process->pid, &token, where, sizeof token, false) == 0 && token == process->token &&
                cma_copy_bytes(process->pid, &token, where + sizeof token, sizeof token, true) == 0;
     }
-    if (transport == BY_XPMEM) {
-        const char *local = window_find(next, BY_XPMEM, where, sizeof token);
-        return local && memcmp(local, &process->token, sizeof token) == 0;
-    }
-    int fd = window_open_descriptor(process->pid, process->segment_fd);
+    if (transport == BY_XPMEM)
+        return window_peek(next, where, &token) && token == process->token;
+    int fd =
+        file_reopen(&(struct file_identity){node->arena.device, node->arena.inode, process->segment_fd}, process->pid);
     if (fd < 0)
         return false;
     ssize_t got = pread(fd, &token, sizeof token, (const char *)&process->token - node->arena.file);

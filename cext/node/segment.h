@@ -45,9 +45,9 @@ struct process {
     uint64_t address;       /* where the owner sees this record */
     uint64_t token, probed; /* a probe reads the first and writes the second */
 
-    /* Written before the first loan of a shared array. */
-    int pool_fd;
-    uint64_t pool_inode;
+    /* Written before the first loan of a shared array; the inode last. */
+    _Atomic int pool_fd;
+    _Atomic uint64_t pool_device, pool_inode;
 };
 
 struct area {

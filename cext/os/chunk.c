@@ -14,7 +14,7 @@
 #include "os/holes.h"
 
 enum { POPULATE_WRITE = 23, COLLAPSE = 25 }; /* advice since Linux 5.14 and 6.1 */
-enum { CHUNK_BYTES = 32 << 20, LEAST_CACHE = 8 << 20, MOST_CACHE = 256 << 20, SHARE_OF_ADDRESSES = 8 };
+enum { CHUNK_BYTES = 32 << 20, LEAST_CACHE = 8 << 20, MOST_CACHE = 256 << 20 };
 
 /* The first word of a huge page until somebody writes there. As a float it is next to the 0 of other new memory. */
 static const uint64_t UNTOUCHED = 0x5ac011;
@@ -64,7 +64,8 @@ static void open_file(void) {
     int fd = anonymous_file("acoll-arrays");
     if (fd < 0)
         return;
-    capacity = least(half_of_memory, resource_limit(RLIMIT_FSIZE)) / HUGE_PAGE * HUGE_PAGE;
+    capacity = least(least(half_of_memory, (size_t)HUGE_PAGE << POOL_PAGE_BITS), resource_limit(RLIMIT_FSIZE)) /
+               HUGE_PAGE * HUGE_PAGE;
     if (fchmod(fd, 0600) || ftruncate(fd, (off_t)capacity) || fstat(fd, &file)) {
         close(fd);
         return;
@@ -86,7 +87,7 @@ static void destroy(struct chunk *chunk) {
 }
 
 static char *map(int fd, size_t offset, size_t bytes) {
-    if (addresses + bytes > resource_limit(RLIMIT_AS) / SHARE_OF_ADDRESSES)
+    if (addresses + bytes > address_allowance())
         return NULL;
     char *start = mapping_create(fd, offset, bytes);
     addresses += start ? bytes : 0;

@@ -65,3 +65,5 @@ size_t resource_limit(int resource) {
     struct rlimit limit;
     return getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
 }
+
+size_t address_allowance(void) { return resource_limit(RLIMIT_AS) / 8; }

@@ -2,7 +2,7 @@
 #pragma once
 #include "api.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, POOL_PAGE_BITS = 21 /* enough to number those of shared arrays */ };
 
 /* How other processes find a file that has no name. A program may close any descriptor, and its next file then gets
  * the same number, so the number alone proves nothing. */
@@ -22,3 +22,6 @@ char *mapping_create(int fd, size_t offset, size_t bytes);
 
 /* A resource's soft limit, or SIZE_MAX. */
 size_t resource_limit(int resource);
+
+/* How much of `ulimit -v` shared arrays may take, and as much again the windows onto peers. */
+size_t address_allowance(void);

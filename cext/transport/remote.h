@@ -3,21 +3,35 @@
 #include "core/context.h"
 
 struct loan {
-    uint64_t start; /* an address, or an offset in the pool */
-    uint64_t bytes : 56;
-    uint64_t transport : 8; /* BY_SEGMENT when peers can't reach the buffer */
+    uint64_t start; /* an address in the owner */
+    uint64_t bytes : 40;
+    uint64_t transport : 3;              /* BY_SEGMENT when peers can't reach the buffer */
+    uint64_t huge_page : POOL_PAGE_BITS; /* of the pool's file, in which a shared array starts */
 };
 
+_Static_assert(TRANSPORTS <= 8, "a loan names its transport");
+
 struct borrowed {
-    char *local;     /* NULL when only the kernel can reach it */
-    uint64_t remote; /* its address in the owner */
+    char *local; /* NULL when it isn't mapped here. Use it only inside remote_touch. */
+    struct loan loan;
     int member;
 };
 
 struct loan remote_lend(struct context *context, const void *start, size_t bytes);
 
-/* Fails unless the loan covers `bytes` bytes. */
+/* Fails unless the loan covers `bytes` bytes. If they can't be mapped they come by CMA, or else through small windows,
+ * and the other members needn't know. A member's two latest loans stay valid until remote_end_call. */
 bool remote_borrow(struct context *context, int member, struct loan loan, size_t bytes, struct borrowed *borrowed);
+
+void remote_release_windows(struct context *context);
+
+static inline void remote_end_call(struct context *context) {
+    if (context->holds_windows)
+        remote_release_windows(context);
+}
+
+/* Runs code that loads or stores borrowed bytes, and neither waits nor allocates. Fails if their owner has died. */
+bool remote_touch(struct context *context, void (*work)(void *), void *argument);
 
 /* After the last read. A member that gave the call up has its buffers back, and may have changed them meanwhile. */
 bool remote_loans_held(struct context *context);

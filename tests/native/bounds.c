@@ -50,11 +50,11 @@ int main(void) {
     piece(UINT32_MAX - 8, 64, FAULT_CORRUPT);
     piece(0, 65, FAULT_CORRUPT);
 
-    loan((struct loan){4096, 64, BY_CMA}, FAULT_NONE);
-    loan((struct loan){4096, 63, BY_CMA}, FAULT_CORRUPT);
-    loan((struct loan){4096, 64, BY_XPMEM}, FAULT_CORRUPT);
-    loan((struct loan){4096, 64, 200}, FAULT_CORRUPT);
-    loan((struct loan){UINT64_MAX - 8, 64, BY_MAPPED}, FAULT_SYSTEM);
+    loan((struct loan){4096, 64, BY_CMA, 0}, FAULT_NONE);
+    loan((struct loan){4096, 63, BY_CMA, 0}, FAULT_CORRUPT);
+    loan((struct loan){4096, 64, BY_XPMEM, 0}, FAULT_CORRUPT);
+    loan((struct loan){4096, 64, 7, 0}, FAULT_CORRUPT);
+    loan((struct loan){UINT64_MAX - 8, 64, BY_MAPPED, 0}, FAULT_SYSTEM);
 
     CHECK(spans((struct layout){8, 1, {{4, -16}}}, 32), "a layout");
     CHECK(!spans((struct layout){8, 1, {{4, 16}}}, 24), "a layout of another size");

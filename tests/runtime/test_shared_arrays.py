@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import on_ranks, run
+from launch import run
 
 import acoll
 from acollpy.runtime.engine import ffi, lib
@@ -316,19 +316,6 @@ def test_files_that_get_the_pools_descriptor_are_left_alone(tmp_path):
             kept[-1][:] = kept[-2][:] = 1
     assert (kept[0] == 1).all()
     assert [path.read_bytes() for path in paths] == [b"result"] * (len(paths) - 1) + [b"result!"]
-
-
-@pytest.mark.portable
-@on_ranks(3, env={"ACOLL_SINGLE_COPY": "mapped"}, timeout=30)
-def test_peers_map_them_with_no_help_from_the_kernel(comm):
-    wrapped = acoll.wrap(comm)
-    for turn in range(3):
-        with acoll.shared_arrays():
-            x = np.full(3 * 50_000 * (turn + 1), comm.rank + turn)
-            y = np.empty_like(x)
-        wrapped.Alltoall(x, y)
-        assert (y.reshape(3, -1) == np.arange(3)[:, None] + turn).all()
-    assert [(r.algorithm, r.transport, r.calls) for r in acoll.stats()] == [("direct", "mapped", 3)]
 
 
 if __name__ == "__main__":

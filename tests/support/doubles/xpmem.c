@@ -1,20 +1,25 @@
-/* A stand-in for libxpmem.so.0 that needs no kernel module, and refuses what the module refuses.
+/* A stand-in for libxpmem.so.0 that needs no kernel module, and behaves as the module does at its worst.
  *
- * Like the module, it fills an attachment on the first touch, and answers SIGBUS where the source has no page. Unlike
- * it, it can reach only memory that the source mapped from a file that it still has open, such as shared arrays.
- * XPMEM_DOUBLE_FAILS names a function that is to fail. */
+ * It refuses what the module refuses, fills an attachment on the first touch, and answers SIGBUS where the source has
+ * no page or has exited. The pages of a mapped file go stale after their first use, as the module's do once the kernel
+ * has written the file back or another process has rewritten it. XPMEM_DOUBLE_FAILS names a function that is to fail.
+ *
+ * Without the kernel, private pages can't be shared, so they are copied by CMA. A rank tells a peer that it is done
+ * with them by a store to acoll's segment. So that store is trapped: first the changed bytes go back, and the copies
+ * go. */
 #define _GNU_SOURCE
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
+#include <sys/param.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 struct xpmem_addr {
@@ -35,7 +40,31 @@ static struct attachment {
     int grant;
 } attachments[MOST];
 
+enum { GRAIN = 256 << 10, PIECES = 1024 };
+
+static struct copy {
+    struct copy *next;
+    char *local;
+    uint64_t source;
+    size_t bytes;
+    int pid;
+    bool of_file;
+    char original[];
+} *copies;
+
+static bool trapping;
 static struct sigaction previous;
+static atomic_flag busy;
+
+static bool lock(void) {
+    while (atomic_flag_test_and_set(&busy))
+        sched_yield();
+    return true;
+}
+
+static void unlock(bool *locked) { (void)locked, atomic_flag_clear(&busy); }
+
+#define LOCKED __attribute__((cleanup(unlock))) bool locked = lock()
 
 /* For the tests to read. */
 int double_attached, double_attaches, double_granted;
@@ -52,53 +81,145 @@ static bool told_to_fail(const char *function) {
 
 static bool aligned(uint64_t value) { return value % (uint64_t)getpagesize() == 0; }
 
-static int open_by_inode(int pid, dev_t device, uint64_t inode) {
-    for (int fd = 0; fd < 1024; fd++) {
-        char path[64];
-        struct stat file;
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, fd);
-        if (stat(path, &file) == 0 && file.st_dev == device && file.st_ino == inode)
-            return open(path, O_RDWR);
-    }
-    return -1;
+struct mapping {
+    unsigned long start, end, inode;
+    char rights[8], line[512];
+};
+
+static FILE *open_maps(int pid) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/maps", pid);
+    return fopen(path, "r");
 }
 
-/* Maps the part of the attachment that lies in the same mapping of the source as `wanted`. */
-static bool fill(const struct attachment *attachment, uint64_t wanted) {
-    char line[512], rights[8];
-    int pid = grants[attachment->grant].pid;
-    unsigned long start = 0, end = 0, offset = 0, inode = 0;
-    unsigned major = 0, minor = 0;
-    snprintf(line, sizeof line, "/proc/%d/maps", pid);
-    FILE *maps = fopen(line, "r");
-    while (maps && end <= wanted && fgets(line, sizeof line, maps))
-        sscanf(line, "%lx-%lx %7s %lx %x:%x %lu", &start, &end, rights, &offset, &major, &minor, &inode);
+static bool next_mapping(FILE *maps, struct mapping *m) {
+    return maps && fgets(m->line, sizeof m->line, maps) &&
+           sscanf(m->line, "%lx-%lx %7s %*x %*s %lu", &m->start, &m->end, m->rights, &m->inode) == 4;
+}
+
+static bool find_mapping(int pid, uint64_t address, struct mapping *mapping) {
+    FILE *maps = open_maps(pid);
+    bool found = false;
+    while (!found && next_mapping(maps, mapping))
+        found = mapping->start <= address && address < mapping->end;
     if (maps)
         fclose(maps);
-    int fd =
-        start <= wanted && wanted < end && rights[3] == 's' ? open_by_inode(pid, makedev(major, minor), inode) : -1;
-    if (fd < 0)
+    return found;
+}
+
+static bool is_segment(const struct mapping *m) {
+    return strstr(m->line, "acoll-") && !strstr(m->line, "acoll-arrays");
+}
+
+static bool is_alive(int pid) {
+    FILE *maps = open_maps(pid);
+    bool alive = next_mapping(maps, &(struct mapping){0});
+    if (maps)
+        fclose(maps);
+    return alive;
+}
+
+static void protect_segments(int protection) {
+    FILE *maps = open_maps(getpid());
+    for (struct mapping m; next_mapping(maps, &m);)
+        if (is_segment(&m) && m.rights[0] == 'r')
+            mprotect((void *)m.start, m.end - m.start, protection);
+    fclose(maps);
+    trapping = !(protection & PROT_WRITE);
+}
+
+static void hide(char *local, size_t bytes) {
+    mmap(local, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+}
+
+static void write_back(const struct copy *copy) {
+    static struct iovec here[PIECES], there[PIECES];
+    unsigned long count = 0;
+    for (size_t at = 0, end; at < copy->bytes; at = end + 1) {
+        for (end = at; end < copy->bytes && copy->local[end] != copy->original[end];)
+            end++;
+        if (end > at) {
+            here[count] = (struct iovec){copy->local + at, end - at};
+            there[count++] = (struct iovec){(void *)(copy->source + at), end - at};
+        }
+        if (count == PIECES || end + 1 >= copy->bytes) {
+            process_vm_writev(copy->pid, here, count, there, count, 0);
+            count = 0;
+        }
+    }
+}
+
+static void settle(void) {
+    for (struct copy *copy; (copy = copies); free(copy)) {
+        copies = copy->next;
+        if (!copy->of_file)
+            mprotect(copy->local, copy->bytes, PROT_READ);
+        write_back(copy);
+        if (!copy->of_file)
+            hide(copy->local, copy->bytes);
+    }
+    if (trapping)
+        protect_segments(PROT_READ | PROT_WRITE);
+}
+
+/* Copies the part of a grain that lies in the same mapping of the source as `wanted`. */
+static bool fill(const struct attachment *attachment, uint64_t wanted) {
+    int pid = grants[attachment->grant].pid;
+    struct mapping mapping;
+    if (!find_mapping(pid, wanted, &mapping))
         return false;
-    uint64_t low = start > attachment->source ? start : attachment->source;
-    uint64_t high = end < attachment->source + attachment->bytes ? end : attachment->source + attachment->bytes;
-    void *filled =
-        mmap(attachment->local + (low - attachment->source), high - low, grants[attachment->grant].protection,
-             MAP_SHARED | MAP_FIXED, fd, (off_t)(offset + (low - start)));
-    close(fd);
-    return filled != MAP_FAILED;
+    uint64_t low = MAX(MAX(mapping.start, attachment->source), wanted / GRAIN * GRAIN);
+    uint64_t high = MIN(MIN(mapping.end, attachment->source + attachment->bytes), wanted / GRAIN * GRAIN + GRAIN);
+    size_t bytes = high - low;
+    struct copy *copy = malloc(sizeof *copy + bytes);
+    *copy = (struct copy){copies, attachment->local + (low - attachment->source),
+                          low,    bytes,
+                          pid,    .of_file = mapping.inode && !strstr(mapping.line, "acoll-")};
+    struct iovec here = {copy->original, bytes}, there = {(void *)low, bytes};
+    if (process_vm_readv(pid, &here, 1, &there, 1, 0) != (ssize_t)bytes) {
+        free(copy);
+        return false;
+    }
+    char *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(memcpy(pages, copy->original, bytes), bytes, grants[attachment->grant].protection);
+    mremap(pages, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, copy->local);
+    copies = copy;
+    if (!trapping && !is_segment(&mapping)) /* a probe reads that, and other probes write to it */
+        protect_segments(PROT_READ);
+    return true;
+}
+
+/* A page past the end of a file gives a real SIGBUS, with its address. */
+static void poison(char *address) {
+    int empty = memfd_create("empty", 0);
+    size_t page = (size_t)getpagesize();
+    mmap(address - (uintptr_t)address % page, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, empty, 0);
+    close(empty);
+}
+
+static bool repair(char *address) {
+    struct mapping mapping;
+    for (const struct copy *copy = copies; copy; copy = copy->next)
+        if ((size_t)(address - copy->local) < copy->bytes) /* by another thread */
+            return true;
+    for (const struct attachment *a = attachments; a < attachments + MOST; a++) {
+        if (a->local && (size_t)(address - a->local) < a->bytes) {
+            if (!fill(a, a->source + (size_t)(address - a->local)))
+                poison(address);
+            return true;
+        }
+    }
+    settle();
+    return find_mapping(getpid(), (uintptr_t)address, &mapping) && is_segment(&mapping) && mapping.rights[1] == 'w';
 }
 
 static void on_fault(int signal, siginfo_t *info, void *context) {
+    LOCKED;
+    int error = errno;
     (void)context;
-    for (const struct attachment *a = attachments; a < attachments + MOST; a++) {
-        size_t offset = (uintptr_t)info->si_addr - (uintptr_t)a->local;
-        if (a->local && offset < a->bytes) {
-            if (!fill(a, a->source + offset))
-                raise(SIGBUS);
-            return;
-        }
-    }
-    sigaction(signal, &previous, NULL);
+    if (!repair(info->si_addr))
+        sigaction(signal, &previous, NULL);
+    errno = error;
 }
 
 int64_t xpmem_make(void *start, size_t size, int permit_type, void *permit) {
@@ -116,10 +237,13 @@ int64_t xpmem_make(void *start, size_t size, int permit_type, void *permit) {
 int xpmem_remove(int64_t segid) { return segid == ((int64_t)SEGID_TAG << 32 | getpid()) ? 0 : (int)fail(EACCES); }
 
 int64_t xpmem_get(int64_t segid, int flags, int permit_type, void *permit) {
+    LOCKED;
     if ((flags != READ_ONLY && flags != READ_WRITE) || permit_type != PERMIT_MODE || permit || segid >> 32 != SEGID_TAG)
         return fail(EINVAL);
     if (told_to_fail("get"))
         return fail(EACCES);
+    if (!is_alive((int)segid))
+        return fail(ENOENT);
     for (int k = 0; k < MOST; k++) {
         if (!grants[k].pid) {
             grants[k].pid = (int)segid;
@@ -136,6 +260,7 @@ static bool is_granted(int64_t apid) {
 }
 
 int xpmem_release(int64_t apid) {
+    LOCKED;
     if (!is_granted(apid))
         abort();
     grants[(uint32_t)apid].pid = 0;
@@ -144,10 +269,13 @@ int xpmem_release(int64_t apid) {
 }
 
 void *xpmem_attach(struct xpmem_addr where, size_t size, void *hint) {
+    LOCKED;
     const uint64_t top = where.offset < 1ll << 47 ? (1ull << 47) - 4096 : 1ull << 48;
     if (!is_granted(where.apid) || hint || !size || where.offset < 0 || !aligned((uint64_t)where.offset) ||
         size > top - (uint64_t)where.offset)
         return (void *)fail(EINVAL);
+    if (!is_alive(grants[(uint32_t)where.apid].pid))
+        return (void *)fail(ENOENT);
     for (struct attachment *a = attachments; a < attachments + MOST && !told_to_fail("attach"); a++) {
         if (!a->local) {
             char *local = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -163,6 +291,8 @@ void *xpmem_attach(struct xpmem_addr where, size_t size, void *hint) {
 }
 
 int xpmem_detach(void *address) {
+    LOCKED;
+    settle();
     for (struct attachment *a = attachments; a < attachments + MOST; a++) {
         if (address && a->local == address) {
             a->local = NULL;
