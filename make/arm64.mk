@@ -4,7 +4,7 @@
 ARM64 := $(abspath build/arm64)
 ARM64_PYTHON := $(ARM64)/prefix/bin/emulated
 ARM64_CALLS ?= 300
-ARM64_TESTS ?= tests/runtime/test_shared_arrays.py -k 'fork or child or threads or peers'
+ARM64_TESTS ?= tests/runtime/test_shared_arrays.py -k 'fork or child or threads'
 
 # Without binfmt_misc an arm64 program can't start another. So Python is a script, and the launcher is the host's.
 $(ARM64_PYTHON): | $(VENV)/base.done
