@@ -32,7 +32,7 @@ ffibuilder.set_source(
     depends=sorted(map(str, [*FOLDER.rglob("*.h"), *FOLDER.rglob("*.inc"), GENERATED / "model.h"])),
     include_dirs=[str(FOLDER), str(GENERATED), numpy.get_include()],
     define_macros=[("_GNU_SOURCE", "1"), ("NDEBUG", "1"), ("Py_LIMITED_API", "0x030B0000")],
-    libraries=["dl", "pthread"],
+    libraries=["dl", "m", "pthread"],
     extra_compile_args=FLAGS,
     py_limited_api=True,
 )

@@ -1,8 +1,10 @@
 """All that cext/python asks of Python. It imports this module at the first call."""
 
 import atexit
+import copyreg
 import functools
 import os
+import pickle
 import sys
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from mpi4py import MPI
 
 from acollpy.fallback.calls import call_library
-from acollpy.fallback.methods import original
+from acollpy.fallback.methods import FAST_REDUCE, PICKLE, original
 from acollpy.fallback.packing import pack_by_message
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
 from acollpy.model.collectives import COLLECTIVES, TABLE
 from acollpy.model.elements import refuse_elements, refuse_pairing
+from acollpy.model.enums import OBJECT_OPERATIONS
 from acollpy.model.errors import Error
 from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_read_only
 from acollpy.runtime import choices, stats
@@ -80,7 +83,6 @@ def _bind() -> tuple[object, ...]:
         raise Error(f"can't use {ffi.string(failed).decode()} of the library that mpi4py loaded")
     exported = vars(MPI)["__pyx_capi__"]
     classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer, MPI.Request, MPI.Exception)
-    counters = (int(ffi.cast("intptr_t", stats.counter(name, "mpi"))) for name in COLLECTIVES)
     atexit.register(_finish_requests, os.getpid())
     return (
         MPI.IN_PLACE,
@@ -88,8 +90,24 @@ def _bind() -> tuple[object, ...]:
         (*ops, elements.AVG),
         *classes,
         *(exported[f"PyMPI{name}"] for name in ("Comm_Get", "Datatype_Get", "Request_Get", "Request_New")),
-        tuple((original(row.method), original(f"I{row.name}"), next(counters)) for row in TABLE),
+        tuple((original(row.method), original(f"I{row.name}"), _counter_address(row.name, "mpi")) for row in TABLE),
     )
+
+
+def start_objects() -> tuple[object, ...]:
+    """What cext/python/objects needs, at the first lower-case call."""
+    methods = tuple(
+        (original(name), ("obj" if name == "bcast" else "sendobj", "op", "root"), _counter_address(name, "objects"))
+        if hasattr(MPI.Intracomm, name)
+        else None
+        for name in COLLECTIVES
+    )
+    ops = tuple(getattr(MPI, name, None) for name in OBJECT_OPERATIONS)
+    return methods, ops, FAST_REDUCE, PICKLE, pickle.dumps, pickle.loads, copyreg.dispatch_table
+
+
+def _counter_address(collective: str, algorithm: str) -> int:
+    return int(ffi.cast("intptr_t", stats.counter(collective, algorithm)))
 
 
 def _finish_requests(pid: int) -> None:

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import mpi4py
 from mpi4py import MPI
 
 # The drop-in imports this module before it changes anything.
 _METHODS = {cls: dict(vars(cls)) for cls in (MPI.Intracomm, MPI.Comm)}
+# mpi4py has just taken these, and ignores it if the names are bound anew.
+PICKLE, FAST_REDUCE = MPI.pickle, mpi4py.rc.fast_reduce not in (False, "no")
 
 
 def original(name: str) -> Callable[..., Any]:

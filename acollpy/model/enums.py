@@ -8,6 +8,8 @@ ELEMENTS = (
 )
 # "other" is any operation that only the MPI library can apply.
 OPERATIONS = ("SUM", "PROD", "MIN", "MAX", "LAND", "LOR", "LXOR", "BAND", "BOR", "BXOR", "AVG", "other")
+# A lower-case call has mpi4py's other builtin ones too.
+OBJECT_OPERATIONS = (*OPERATIONS, "MAXLOC", "MINLOC", "REPLACE", "NO_OP")
 # A call that used several counts under the last.
 TRANSPORTS = ("local", "segment", "mapped", "xpmem", "cma", "mpi")
 # The steps and the buffers of a lowered schedule.

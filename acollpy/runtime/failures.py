@@ -9,7 +9,7 @@ from typing import Any
 
 from acollpy import catalog
 from acollpy.model.collectives import COLLECTIVES, TABLE
-from acollpy.model.elements import ELEMENTS, OPERATIONS
+from acollpy.model.enums import ELEMENTS, OBJECT_OPERATIONS
 from acollpy.model.errors import CollectiveTimeout, Error, MismatchError, PeerLostError
 from acollpy.runtime.engine import lib
 
@@ -70,9 +70,9 @@ def describe(call: Any) -> str:
     if call.collective >= len(TABLE):
         return f"unknown {call.collective}()"
     row = TABLE[call.collective]
-    facts = [f"{call.bytes} bytes"] if row.sized else []
+    facts = ["objects"] if call.objects else [f"{call.bytes} bytes"] if row.sized else []
     if row.reduces:
-        facts += [_entry(ELEMENTS, call.element), _entry(OPERATIONS, call.op)]
+        facts += [_entry(ELEMENTS, call.element)] * (not call.objects) + [_entry(OBJECT_OPERATIONS, call.op)]
     if row.rooted:
         facts.append(f"root {call.root}")
     return f"{row.name}({', '.join(facts)})"
@@ -95,6 +95,10 @@ def _mismatch(failure: Any) -> str:
         both = f"in an earlier call, {both.replace(' is ', ' was ')}"
     if ours.collective != theirs.collective:
         return f"{both}. Every rank must call the same collectives in the same order"
+    if ours.objects != theirs.objects:
+        return f"{both}. Every rank must call the method for objects, or else every rank the one for buffers"
+    if ours.objects and describe(ours) != describe(theirs):
+        return f"{both}. Every rank must pass the same op and root"
     if describe(ours) != describe(theirs):
         return f"{both}. Every rank must pass the same size, and where they apply the same dtype, op and root"
     if ours.root != theirs.root:

@@ -1,6 +1,7 @@
 #include "python/signatures.h"
 
 #include "python/entry.h"
+#include "python/objects/methods.h"
 #include "python/observer.h"
 #include "python/post.h"
 
@@ -139,7 +140,7 @@ static bool add_methods(PyObject *found, PyObject *type, PyMethodDef *definition
 static PyObject *methods_for(PyObject *module, PyObject *type) {
     (void)module;
     PyObject *found = PyType_Check(type) ? PyDict_New() : PyErr_Format(PyExc_TypeError, "%R is not a class", type);
-    if (found && !add_methods(found, type, methods))
+    if (found && !(add_methods(found, type, methods) && add_methods(found, type, object_methods)))
         Py_CLEAR(found);
     return found;
 }
