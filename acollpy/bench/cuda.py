@@ -25,7 +25,7 @@ class CudaBuffers(HostBuffers):
         try:
             import cupy
         except ImportError:
-            reason = reason or "CuPy is missing: pip install 'acollpy[cuda]'"
+            reason = reason or "CuPy is missing: pip install 'acollpy[cuda12]', or [cuda13]"
         if reason := next(filter(None, comm.allgather(reason)), None):
             raise ValueError(f"can't use -d cuda: {reason}")
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)

@@ -8,6 +8,8 @@ from acollpy.model.elements import ELEMENTS, OPERATIONS
 
 # The collectives that have more than `staged`.
 ON_DEVICE = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "bcast")
+# Their kernels wait for the peers' kernels, and the hosts don't.
+SPINNING = ("nccl", "packet", "two_shot")
 PACKET_BYTES = 256 << 10
 # ncclDataType_t and ncclRedOp_t.
 NCCL_TYPES = {"int8": 0, "uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5}

@@ -8,20 +8,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from mpi4py import MPI
-
 from acollpy import catalog
-from acollpy.catalog.device import ON_DEVICE
-from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, operands, packing, staged
+from acollpy.catalog.device import ON_DEVICE, SPINNING
+from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, packing, staged, streams
 from acollpy.cuda.driver import CudaError
-from acollpy.cuda.gpu import Gpu
-from acollpy.cuda.job import Job, Unavailable, blocks
-from acollpy.cuda.operands import Operands
+from acollpy.cuda.gpu import Gpu, keep_for_good
+from acollpy.cuda.job import Job, Unavailable
+from acollpy.cuda.prepared import Prepared, is_in_place, prepare
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.team import Team, team_of
 from acollpy.cuda.views import ForeignMemory, View, view_of
 from acollpy.model.arguments import Arguments
-from acollpy.model.collectives import REDUCTIONS, ROOTED
+from acollpy.model.collectives import InPlace, Shape
 from acollpy.model.errors import Error
 from acollpy.runtime import stats
 from acollpy.runtime.context import Context
@@ -37,10 +35,7 @@ _ALGORITHMS: dict[str, tuple[Callable[[Team, Gpu, Job], None], str]] = {
     "packet": (flagged.run, "ipc"),
     "two_shot": (flagged.run, "ipc"),
 }
-_CAPTURABLE = ("nccl", "packet", "two_shot")
 _EMPTY = "its buffers are empty"
-# A late peer may still read or write the buffers of a failed call.
-_abandoned: list[Operands] = []
 
 
 def run(comm: Any, call: Arguments) -> bool:
@@ -73,9 +68,7 @@ def between_groups(call: Arguments, library_call: Callable[[Arguments], None]) -
 
 
 def _views(call: Arguments) -> tuple[View | None, View | None]:
-    received = view_of(call.rbuf, "buf" if call.collective == "bcast" else "rbuf")
-    if call.sbuf is None or call.sbuf is MPI.IN_PLACE:
-        return None, received
+    received = view_of(call.rbuf, "rbuf" if "rbuf" in call.row.parameters else "buf")
     return received if call.sbuf is call.rbuf else view_of(call.sbuf, "sbuf"), received
 
 
@@ -84,92 +77,72 @@ def _run(comm: Any, call: Arguments, sent: View | None, received: View | None) -
     rank, size = (context.rank, context.size) if context else (0, 1)
     if call.algorithm is not None:
         catalog.parse(call.collective, call.algorithm, None)
-    found = operands.read(call, sent, received, rank, size) if call.collective in ON_DEVICE else None
-    if found is None or received is None:
-        why = "one of its buffers is in host memory, or they don't match" if call.collective in ON_DEVICE else ""
-    elif call.collective in REDUCTIONS and not _has_kernel(found):
-        why = "only the MPI library can apply this op to this datatype"
-    elif sent and sent.gpu is not received.gpu and found.block:
-        why = "sbuf and rbuf are on different GPUs"
-    elif context is None or size == 1:
-        if _alone(call, found, received.gpu):
-            return
-        why = ""
-    else:
-        team = team_of(context)
-        if not team.busy.acquire(blocking=False):
-            raise Error("another thread is in a collective on this communicator; give each thread its own")
-        try:
-            why = _together(team, call, found, received.gpu)
-        finally:
-            team.busy.release()
-        if not why:
-            return
-    _as_host(context, comm, call, sent, received, why)
+    host_call = functools.partial(calls.replay, context.binding if context else comm)
+    try:
+        found = prepare(call, sent, received, rank, size)
+    except (TypeError, ValueError, BufferError):
+        if not call.strict:
+            raise
+        # mpi4py may take it, but it trusts counts, and would overrun a host copy. So acoll's own rules apply.
+        mirror.run(call._replace(algorithm=STAGING, strict=False), sent, received, host_call, memory_order=True)
+        return
+    if (why := _on_device(context, call, found)) is not None:
+        row, receive = call.row, found.receive
+        writes = bool(receive and row.sources(rank, size, found.root))
+        whole = row.regular and receive and not receive.items and receive.nbytes == receive.view.nbytes
+        reads = (is_in_place(call) and row.has_input(rank, found.root)) or (writes and not whole)
+        on_host = call._replace(algorithm=_host_algorithm(context, call, why))
+        mirror.run(on_host, sent, received, host_call, reads=reads, writes=writes)
+        stats.count(row.name, "staged", "pinned", found.moved)
 
 
-def _has_kernel(found: Operands) -> bool:
-    return found.op != lib.OP_OTHER and bool(lib.reduce_supports(found.element, found.op))
+def _on_device(context: Context | None, call: Arguments, found: Prepared) -> str | None:
+    """Make the call, or return why this rank has to go through the host."""
+    if call.collective not in ON_DEVICE:
+        return ""
+    if found.on_host:
+        return "one of its buffers is in host memory"
+    if found.op == lib.OP_OTHER:
+        return "only the MPI library can apply this op to this datatype"
+    gpu = found.sides[0].view.gpu
+    if found.sides[-1].view.gpu is not gpu and found.block:
+        return "sbuf and rbuf are on different GPUs"
+    if context is None or context.size == 1:
+        return _alone(call, found, gpu)
+    team = team_of(context)
+    if not team.busy.acquire(blocking=False):
+        raise Error("another thread is in a collective on this communicator; give each thread its own")
+    try:
+        return _together(team, call, found, gpu)
+    finally:
+        team.busy.release()
 
 
-def _as_host(
-    context: Context | None, comm: Any, call: Arguments, sent: View | None, received: View | None, why: str
-) -> None:
-    collective, rank = call.collective, context.rank if context else 0
-
-    def host_call(copied: Arguments) -> None:
-        algorithm = STAGING if call.algorithm is None else call.algorithm
-        if context and context.size > 1:
-            forced = call.algorithm or dict(context.selection.settings.algorithms).get(collective)
-            spec = catalog.parse(collective, forced or "staged", None)
-            if "host" not in spec.algorithm.memories:
-                if spec.name != "staged" and why != _EMPTY:
-                    raise ValueError(f"{collective} can't run {spec.name!r} here: {why}")
-                algorithm = STAGING
-        # A wrapped communicator trusts counts, and would overrun a host copy. Only for ops does its leniency matter.
-        lenient = call.strict and collective in REDUCTIONS and _fit(call, sent, received, context)
-        calls.replay(context.binding if context else comm, copied._replace(algorithm=algorithm, strict=lenient))
-
-    written = collective not in ROOTED or (rank == call.root) == (collective == "reduce")
-    whole = received is not None and received.strides is None and not isinstance(call.rbuf, list | tuple)
-    fresh = collective == "bcast" or (collective in ON_DEVICE and not operands.is_in_place(call))
-    overwritten = written and whole and fresh
-    mirror.run(call, sent, received, host_call, written=written, overwritten=overwritten, memory_order=call.strict)
-    stats.count(collective, "staged", "pinned", _nbytes(call, sent, received, context.size if context else 1))
+def _host_algorithm(context: Context | None, call: Arguments, why: str) -> str:
+    if context and context.size > 1:
+        forced = call.algorithm or dict(context.selection.settings.algorithms).get(call.collective)
+        spec = catalog.parse(call.collective, forced or "staged", None)
+        if "host" not in spec.algorithm.memories:
+            if spec.name != "staged" and why != _EMPTY:
+                raise ValueError(f"{call.collective} can't run {spec.name!r} here: {why}")
+            return STAGING
+    return call.algorithm or STAGING
 
 
-def _nbytes(call: Arguments, sent: View | None, received: View | None, size: int) -> int:
-    """For the statistics: the call's size if it uses all of its device array."""
-    view = sent if sent and not (call.collective.startswith("allgather") and received) else received
-    cut = call.collective == "alltoall" or (call.collective.startswith("allgather") and view is received)
-    return view.nbytes // (size if cut else 1) if view else 0
-
-
-def _fit(call: Arguments, sent: View | None, received: View | None, context: Context | None) -> bool:
-    """Whether a reduction's counts are within its device arrays."""
-    cut = context.size if context and call.collective == "reduce_scatter_block" else 1
-    return operands.fits(call.sbuf, sent, cut) and operands.fits(
-        call.rbuf, received, cut if operands.is_in_place(call) else 1
-    )
-
-
-def _alone(call: Arguments, found: Operands, gpu: Gpu) -> bool:
+def _alone(call: Arguments, found: Prepared, gpu: Gpu) -> str | None:
     """With one rank a call is a copy, unless it has to pack, or to bring the operand of a logical op to 0 or 1."""
-    send, receive = found.send, found.receive
-    if lib.OP_LAND <= found.op <= lib.OP_LXOR or any(side and side.scattered for side in (send, receive)):
-        return False
-    if send and receive and send is not receive and found.block:
-        stream, other = stream_of(receive.view), stream_of(send.view)
+    if lib.OP_LAND <= found.op <= lib.OP_LXOR or found.packs:
+        return ""
+    if (send := found.send) and (receive := found.receive) and found.block:
         with gpu:
-            _join(gpu, other, stream)
+            stream = _enter(gpu, found)
             driver.copy(receive.address, send.address, found.block, stream)
-            _part(gpu, found, stream, other)
+            _leave(gpu, call, found)
     stats.count(call.collective, "direct", "local", found.block)
-    return True
+    return None
 
 
-def _together(team: Team, call: Arguments, found: Operands, gpu: Gpu) -> str:
-    """Run a device algorithm. Returns "", or else why this rank has to go through the host."""
+def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | None:
     link = team.link
     link.context.check()
     if not found.block:  # Empty arrays may not say where they are, and the engine's comparison is all that is left.
@@ -178,82 +151,89 @@ def _together(team: Team, call: Arguments, found: Operands, gpu: Gpu) -> str:
         if link.one_node:
             return "its buffers are on another GPU than those of the communicator's first call"
         raise ValueError("the buffers are on another GPU than in this communicator's first call; use a comm.Dup()")
-    first, second = found.receive or found.send, found.send or found.receive
-    assert first and second
-    stream, other = stream_of(first.view), stream_of(second.view)
     with gpu:
-        capturing, packs = driver.is_capturing(stream), first.scattered or second.scattered
-        if capturing and (team.gpu is None or packs):
-            mirror.refuse_capture(stream, "this call packs its buffers" if packs else "a first call sets the ranks up")
+        if team.gpu is None or found.packs:
+            why = "this call packs its buffers" if found.packs else "a first call sets the ranks up"
+            mirror.refuse_capture(stream_of(found.sides[0].view), why)
         if link.one_node and not calls.all_on_device(link.context.binding):
             return "some ranks have host buffers"
         try:
             if team.gpu is None:
                 team.survey(gpu)
                 team.gpu = gpu
-            _join(gpu, other, stream)
-            refusal = _attempt(team, gpu, call, found, stream, capturing, packs)
-            _part(gpu, found, stream, other)
-        except BaseException:
-            _abandoned.append(found)
-            team.give_up()
+            refusal = _attempt(team, gpu, call, found, _enter(gpu, found))
+            _leave(gpu, call, found)
+        except BaseException as error:
+            keep_for_good(found)  # A late peer may still read or write the buffers.
+            team.give_up(error)
             raise
     if refusal:
         raise refusal
-    return ""
+    team.warn_of_staging()
+    return None
 
 
-def _join(gpu: Gpu, other: int, stream: int) -> None:
-    if other != stream:
-        gpu.order(other, stream)
+def _enter(gpu: Gpu, found: Prepared) -> int:
+    """The stream of the call, which follows that of the other buffer."""
+    stream = stream_of(found.sides[0].view)
+    gpu.order(stream_of(found.sides[-1].view), stream)
+    return stream
 
 
-def _part(gpu: Gpu, found: Operands, stream: int, other: int) -> None:
-    _join(gpu, stream, other)
-    send, receive = found.send, found.receive
-    unknown = (send and not send.view.knows_stream) or (receive and not receive.view.knows_stream)
-    if unknown and not driver.is_capturing(stream):
+def _leave(gpu: Gpu, call: Arguments, found: Prepared) -> None:
+    stream = stream_of(found.sides[0].view)
+    gpu.order(stream, stream_of(found.sides[-1].view))
+    if _waits(call, found) and not driver.is_capturing(stream):
         driver.finish(stream)
 
 
-def _attempt(
-    team: Team, gpu: Gpu, call: Arguments, found: Operands, stream: int, capturing: bool, packs: bool
-) -> Exception | None:
+def _waits(call: Arguments, found: Prepared) -> bool:
+    """MPI's result is complete on return, and a program may go on in another stream than the one that was guessed."""
+    return call.strict or found.packs or streams.is_aside() or any(side.view.guessed for side in found.sides)
+
+
+def _job(team: Team, call: Arguments, found: Prepared, stream: int) -> Job:
+    """As yet without an algorithm. The addresses hold if nothing is packed."""
+    row, block, send, receive = call.row, found.block, found.send, found.receive
+    inputs = row.has_input(team.rank, found.root) * (team.size if row.input is Shape.BLOCKS else 1)
+    outputs = bool(receive) * (team.size if row.output is Shape.BLOCKS else 1)
+    source = send.address if send else 0
+    if inputs and receive and not send:
+        send, source = receive, receive.address + (team.rank * block if row.in_place is InPlace.OWN_BLOCK else 0)
+    places = (source, inputs, receive.address if receive else 0, outputs, stream, _waits(call, found))
+    views = (send.view if send else None, receive.view if receive else None)
+    return Job(row, "", block, found.element, found.op, found.root, *places, views)
+
+
+def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, stream: int) -> Exception | None:
     """Returns the error of a call that all ranks refuse, which leaves the communicator usable."""
-    collective, (send, receive, block, element, op, root, offset) = call.collective, found
-    inputs, outputs = blocks(collective, team.size, team.rank == root)
-    nbytes = block * team.size if collective == "reduce_scatter_block" else block
-    question = Question(collective, nbytes, element, op, root, "cuda")
-    job = functools.partial(Job, collective)
+    question = Question(call.collective, found.nbytes, found.element, found.op, found.root, "cuda")
+    job, capturing = _job(team, call, found, stream), driver.is_capturing(stream)
     while True:
         try:
             name = team.choose(question, call.algorithm)
             if capturing:
-                _check_capture(team, name, collective == "alltoall" and found.send is found.receive)
+                _check_capture(team, name, name == "nccl" and nccl.needs_copy(job))
         except Exception as error:  # A selector may raise anything.
             # Peers expect a header from a rank that has announced device buffers.
-            team.link.agree(job("refused", block, element, op, root, 0, 0, 0, 0, stream))
+            team.link.agree(job._replace(algorithm="refused"))
             return error
         algorithm, transport = _ALGORITHMS[name]
         try:
-            if packs:
-                with packing.packed(found, stream) as (source, target):
-                    algorithm(team, gpu, job(name, block, element, op, root, source, inputs, target, outputs, stream))
+            if found.packs:
+                with packing.packed(found, job._replace(algorithm=name)) as packed:
+                    algorithm(team, gpu, packed)
             else:
-                source, target = send.address + offset if send else 0, receive.address if receive else 0
-                pointers = (send.view.pointer if send else None, receive.view.pointer if receive else None)
-                algorithm(
-                    team, gpu, job(name, block, element, op, root, source, inputs, target, outputs, stream, pointers)
-                )
+                algorithm(team, gpu, job._replace(algorithm=name))
         except Unavailable as reason:
             team.rule_out(name, str(reason))
             continue
-        stats.count(collective, name, transport, nbytes)
+        stats.count(call.collective, name, transport, found.nbytes)
         return None
 
 
 def _check_capture(team: Team, name: str, copies: bool) -> None:
-    if name not in _CAPTURABLE or copies:
+    if name not in SPINNING or copies:
         raise ValueError(f"a CUDA graph can't capture this call by {name!r}, which waits for the GPU")
     if not team.holds(name):
         raise ValueError(f"a CUDA graph can't capture the first call by {name!r}; make one before the capture")

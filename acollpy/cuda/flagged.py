@@ -8,7 +8,6 @@ from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.kernels import BLOCKS, HEADER_BYTES, THREADS, TILE
 from acollpy.cuda.team import Team
-from acollpy.model.collectives import REDUCTIONS
 from acollpy.model.errors import CollectiveTimeout
 from acollpy.runtime import failures
 
@@ -34,8 +33,8 @@ class Workspace:
         _workspaces.append(self)
 
     def launch(self, job: Job, patience: float) -> None:
-        element, op = kernels.reduction(job.element, job.op) if job.collective in REDUCTIONS else (kernels.BYTES, 0)
-        function = kernels.function(self._gpu, "flagged.cu", f"{self._algorithm}_{job.collective}", element)
+        element, op = kernels.types_for(job)
+        function = kernels.function(self._gpu, "flagged.cu", f"{self._algorithm}_{job.row.name}", element)
         vectors = -(-job.block // 16)
         if self._algorithm == "packet":
             tile, blocks = 0, -(-vectors // THREADS)
@@ -94,6 +93,7 @@ def _connect(team: Team, gpu: Gpu, job: Job) -> Workspace:
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:
     team.link.agree(job)
+    team.compile("flagged.cu", job)
     workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
     workspace.check()
     workspace.launch(job, team.link.context.status.rules.timeout or PATIENCE)

@@ -1,6 +1,7 @@
 """A GPU as this process sees it: a CUDA context, and the resources that calls borrow from it."""
 
 import contextlib
+import ctypes
 import functools
 import mmap
 from collections.abc import Callable, Iterator
@@ -63,6 +64,8 @@ class Gpu:
 
     def order(self, first: int, then: int) -> None:
         """Make later work on the stream `then` wait for all that is now on `first`."""
+        if first == then:
+            return
         event = self.events.take()
         driver.call("cuEventRecord", event, first)
         driver.call("cuStreamWaitEvent", then, event, 0)
@@ -81,14 +84,16 @@ class Gpu:
             driver.call("cuMemFree_v2", address)
 
 
-_pinned_for_good: list[object] = []
+def keep_for_good(thing: object) -> None:
+    """Even as Python ends, when it frees what modules hold."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _pin() -> NDArray[np.uint8]:
     """A shared array rather than the driver's own host memory, so that the node's ranks can read it in one copy."""
     whole = arrays.empty(PINNED_BYTES + mmap.PAGESIZE, np.uint8)
     block = whole[-whole.ctypes.data % mmap.PAGESIZE :][:PINNED_BYTES]
-    _pinned_for_good.append(block)
+    keep_for_good(block)
     with contextlib.suppress(CudaError):  # Pageable memory gives the same results, more slowly.
         driver.call("cuMemHostRegister_v2", block.ctypes.data, block.nbytes, CONSTANTS["CU_MEMHOSTREGISTER_PORTABLE"])
     return block

@@ -1,20 +1,22 @@
 """Caches of CUDA IPC handles and mappings. One process has one of each for a GPU, whatever its communicators.
 
-The owner of the memory steers both. It numbers its exports by *generation*, and starts a new one when an exported
-allocation has been freed or there are too many. A peer that sees a new number closes all that it has mapped of that
-owner. So a freed allocation is unmapped before one at its address is opened, and the mappings are bounded.
+Mapping takes far longer than a call, so mappings stay, and CUDA forbids freeing memory that a peer has mapped. So the
+owner holds on to an exported array's memory. When the program drops the array, the owner starts a new *generation*. A
+peer that sees a new number closes all that it has mapped of that owner, and once all have, the owner lets go.
+
+An array is exported at its second call. Temporaries would each be mapped for one use, and be kept from their pool.
 """
 
 import functools
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from acollpy.cuda import driver
-from acollpy.cuda.driver import CudaError, Pointer
-from acollpy.cuda.gpu import Gpu
-
-MOST_EXPORTS = 128
+from acollpy.cuda.driver import CudaError
+from acollpy.cuda.gpu import Gpu, keep_for_good
+from acollpy.cuda.views import View
 
 
 class Loan(NamedTuple):
@@ -28,75 +30,105 @@ class Loan(NamedTuple):
 NOTHING = Loan(0, 0, b"")
 
 
+@functools.cache
+def lasting(address: int) -> Loan:
+    """For memory of acoll's own that is never freed."""
+    base, handle = driver.export(address)
+    return Loan(driver.pointer(address).buffer_id + 1, address - base, handle)
+
+
+class _Export(NamedTuple):
+    memory: object
+    buffer_id: int
+    base: int
+    handle: bytes
+    borrowers: set[bytes]
+
+
 class Exports:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._generation = 0
-        self._known: dict[int, tuple[int, bytes]] = {}
+        self.generation = 0
+        # By the id of an array that is no view of another. None after its first call.
+        self._arrays: dict[int, _Export | None] = {}
+        self._dropped: list[int] = []
+        # Each with the first generation that lacks it.
+        self._retired: list[tuple[int, _Export]] = []
 
-    def lend(self, places: Sequence[tuple[int, Pointer] | None]) -> tuple[int, list[Loan]] | None:
-        """The generation, and a loan for each address. None if one of them can't be exported."""
-        if not all(place is None or (place[1].exportable and place[1].on_device) for place in places):
-            return None
+    def lend(self, places: Sequence[tuple[int, View | None]], borrowers: Iterable[bytes]) -> list[Loan] | None:
+        """A loan for each address in an array. None if one of them can't be exported, or not yet."""
         with self._lock:
-            wanted = {place[1].buffer_id: place[0] for place in places if place}
-            self._forget_freed(wanted)
+            while self._dropped:
+                self._retire(key := self._dropped.pop())
+                del self._arrays[key]
+            known, found = set(self._arrays), []
+            for _, view in places:
+                found.append(view and self._export(view, known))
+            exports = [export for export in found if export]
+            if len(exports) < len(places):
+                return None
+            for export in exports:
+                export.borrowers.update(borrowers)
+            return [Loan(e.buffer_id + 1, at - e.base, e.handle) for (at, _), e in zip(places, exports, strict=True)]
+
+    def _export(self, view: View, known: set[int]) -> _Export | None:
+        if not (view.pointer.exportable and view.pointer.on_device and (roots := view.roots())):
+            return None
+        (array, memory), buffer_id = roots, view.pointer.buffer_id
+        if (key := id(array)) not in self._arrays:
+            self._arrays[key] = None
+            weakref.finalize(array, self._dropped.append, key).atexit = False
+        if key not in known:
+            return None
+        if (export := self._arrays[key]) is None or export.buffer_id != buffer_id:
+            # A torch storage can be resized, which gives its memory back whoever holds it.
+            for other, old in self._arrays.items():
+                if old and (other == key or driver.pointer(old.base).buffer_id != old.buffer_id):
+                    self._retire(other)
             try:
-                for buffer_id in wanted.keys() - self._known.keys():
-                    self._known[buffer_id] = driver.export(wanted[buffer_id])
+                self._arrays[key] = _Export(memory, buffer_id, *driver.export(view.address), set())
             except CudaError:
                 return None
-            return self._generation, [self._loan(*place) if place else NOTHING for place in places]
+        return self._arrays[key]
 
-    def _loan(self, address: int, pointer: Pointer) -> Loan:
-        base, handle = self._known[pointer.buffer_id]
-        return Loan(pointer.buffer_id + 1, address - base, handle)
+    def _retire(self, key: int) -> None:
+        export, self._arrays[key] = self._arrays[key], None
+        if export and export.borrowers:
+            self.generation += 1
+            self._retired.append((self.generation, export))
 
-    def _forget_freed(self, wanted: dict[int, int]) -> None:
-        """Before a new export all are checked. Otherwise one is, in turn, so that peers let go of freed memory."""
-        if wanted.keys() <= self._known.keys():
-            suspects = [next(iter(self._known))] if self._known else []
-        elif len(self._known) < MOST_EXPORTS:
-            suspects = list(self._known)
-        else:
-            self._known.clear()
-            self._generation += 1
-            return
-        for buffer_id in suspects:
-            export = self._known.pop(buffer_id)
-            if buffer_id in wanted or driver.pointer(export[0]).buffer_id == buffer_id:
-                self._known[buffer_id] = export
-            else:
-                self._generation += 1
+    def seen(self, generation: int, borrowers: Iterable[bytes]) -> None:
+        """These peers have been in a call that named this generation."""
+        with self._lock:
+            for since, export in self._retired:
+                export.borrowers.difference_update(borrowers if since <= generation else ())
+            self._retired = [entry for entry in self._retired if entry[1].borrowers]
 
 
 class Imports:
-    """Hold `lock` from `address` until the kernels that use the addresses have ended."""
+    """Hold `lock` from `refresh` until the kernels that use the addresses have ended."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._owners: dict[bytes, tuple[int, dict[int, int]]] = {}
 
-    def address(self, owner: bytes, generation: int, buffer_id: int, offset: int, handle: bytes) -> int:
+    def refresh(self, owner: bytes, generation: int) -> None:
+        known, mapped = self._owners.get(owner) or (generation, {})
+        while mapped and known != generation:
+            driver.call("cuIpcCloseMemHandle", mapped.popitem()[1])
+        self._owners[owner] = generation, mapped
+
+    def address(self, owner: bytes, buffer_id: int, offset: int, handle: bytes) -> int:
         """Where this process sees a loan."""
-        known, mapped = self._owners.get(owner) or (None, {})
-        if known != generation:
-            while mapped:
-                driver.call("cuIpcCloseMemHandle", mapped.popitem()[1])
-            self._owners[owner] = generation, mapped
-        if buffer_id not in mapped:
+        mapped = self._owners[owner][1]
+        if buffer_id and buffer_id not in mapped:
             mapped[buffer_id] = driver.open_handle(handle)
-        return mapped[buffer_id] + offset
+        return buffer_id and mapped[buffer_id] + offset
 
 
-@functools.cache
-def _caches(_gpu: Gpu) -> tuple[Exports, Imports]:
-    return Exports(), Imports()
-
-
-_making = threading.Lock()
+_caches: dict[Gpu, tuple[Exports, Imports]] = {}
+keep_for_good(_caches)
 
 
 def caches(gpu: Gpu) -> tuple[Exports, Imports]:
-    with _making:
-        return _caches(gpu)
+    return _caches.get(gpu) or _caches.setdefault(gpu, (Exports(), Imports()))

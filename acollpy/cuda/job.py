@@ -2,7 +2,13 @@
 
 from typing import NamedTuple
 
-from acollpy.cuda.driver import Pointer
+from mpi4py import MPI
+
+from acollpy.cuda.views import View
+from acollpy.model import elements
+from acollpy.model.collectives import Collective, InPlace
+
+OPS = [getattr(MPI, name, elements.AVG) for name in elements.OPERATIONS[: elements.OTHER_OPERATION]]
 
 
 class Unavailable(Exception):
@@ -12,11 +18,11 @@ class Unavailable(Exception):
 class Job(NamedTuple):
     """The input has `inputs` blocks of `block` bytes from `source`, and the output `outputs` from `target`.
 
-    In place, the input is the output, or for allgather this rank's block of it. `pointers` has what is already
-    known of the two addresses.
+    In place, the input is the output, or this rank's block of it. `views` are the arrays in which the two addresses
+    lie, unless they were packed. A call that `waits` returns only when the GPU is done.
     """
 
-    collective: str
+    row: Collective
     algorithm: str
     block: int
     element: int
@@ -27,17 +33,12 @@ class Job(NamedTuple):
     target: int
     outputs: int
     stream: int
-    pointers: tuple[Pointer | None, Pointer | None] = (None, None)
+    waits: bool = False
+    views: tuple[View | None, View | None] = (None, None)
 
+    def piece(self, size: int, room: int) -> int:
+        """How much of each block fits `room` bytes, for the input and for the output. It is equal on all ranks."""
+        return room // (1 if self.row.elementwise else size) // 32 * 32
 
-def blocks(collective: str, size: int, is_root: bool) -> tuple[int, int]:
-    """The number of input and of output blocks."""
-    if collective == "bcast":
-        return int(is_root), int(not is_root)
-    inputs = size if collective in ("alltoall", "reduce_scatter_block") else 1
-    return inputs, size if collective in ("alltoall", "allgather") else 1
-
-
-def piece_of(collective: str, size: int, room: int) -> int:
-    """How much of each block fits `room` bytes, for the input and for the output. It is equal on all ranks."""
-    return room // max(blocks(collective, size, True)) // 32 * 32
+    def is_in_place(self, rank: int) -> bool:
+        return self.source == self.target + (rank * self.block if self.row.in_place is InPlace.OWN_BLOCK else 0)

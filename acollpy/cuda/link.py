@@ -10,7 +10,6 @@ import numpy as np
 
 from acollpy.cuda.job import Job
 from acollpy.model import elements
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
 from acollpy.model.errors import MismatchError
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls, lib
@@ -39,9 +38,8 @@ class Link:
         """Check that all ranks make this call, where the engine would check a host call, and pass a note to all."""
         if not self._compares:
             return self._all
-        reduction = (job.element, job.op) if job.collective in REDUCTIONS else (elements.OTHER_ELEMENT, 0)
-        fingerprint, number = zlib.crc32(job.algorithm.encode()), COLLECTIVES.index(job.collective)
-        signature = _SIGNATURE.pack(job.block, fingerprint, job.root, number, *reduction)
+        reduction = (job.element, job.op) if job.row.reduces else (elements.OTHER_ELEMENT, 0)
+        signature = _SIGNATURE.pack(job.block, zlib.crc32(job.algorithm.encode()), job.root, job.row.number, *reduction)
         self._mine[: len(signature) + len(note)] = signature + note
         self._allgather(*self._arrays)
         for start in range(0, len(self._all), _HEADER_BYTES):

@@ -1,9 +1,7 @@
 """Makes any call on host copies of its device buffers. Its peers see a rank with host buffers."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +9,7 @@ from numpy.typing import NDArray
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import PINNED_BYTES
 from acollpy.cuda.streams import stream_of
-from acollpy.cuda.views import BFLOAT16, View
-from acollpy.model import elements
+from acollpy.cuda.views import View, with_memory
 from acollpy.model.arguments import Arguments
 
 _ALIGNMENT = 64
@@ -23,17 +20,15 @@ class Mirror:
 
     def __init__(self, view: View, memory: NDArray[np.uint8]) -> None:
         self._view, self._memory, self._start = view, memory, view.span()[0]
-        self.elements = np.ndarray(view.shape, view.dtype, memory, view.address - self._start, view.strides)
-        self.elements.flags.writeable = view.writable
+        self.elements = view.over(memory)
 
-    def array(self, memory_order: bool) -> Any:
+    def array(self, memory_order: bool) -> object:
         """What stands for the device array in a call."""
-        view, array = self._view, self.elements
-        if memory_order and view.strides is not None:
-            if not view.is_fortran():
-                raise BufferError("a wrapped communicator takes only contiguous arrays, as mpi4py does")
-            array = array.T
-        return as_bfloat16(array) if view.element == BFLOAT16 else array
+        if not memory_order or self.elements.flags.c_contiguous:
+            return self.elements
+        if not self.elements.flags.f_contiguous:
+            raise BufferError("a wrapped communicator takes only contiguous arrays, as mpi4py does")
+        return self.elements.T
 
     def download(self) -> None:
         self._copy(self._memory.ctypes.data, self._start)
@@ -45,15 +40,6 @@ class Mirror:
         with self._view.gpu:
             driver.copy(target, source, self._memory.nbytes, stream_of(self._view))
             driver.finish(stream_of(self._view))
-
-
-def as_bfloat16(array: NDArray[Any]) -> Any:
-    """Whoever made a bfloat16 array has ml_dtypes or torch."""
-    if (dtype := elements.dtype_of(BFLOAT16)) is not None:
-        return array.view(dtype)
-    if (torch := sys.modules.get("torch")) is None:
-        raise TypeError("bfloat16 buffers on a GPU need ml_dtypes or torch: pip install ml_dtypes")
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
 @contextlib.contextmanager
@@ -85,11 +71,11 @@ def run(
     received: View | None,
     host_call: Callable[[Arguments], None],
     *,
-    written: bool = True,
-    overwritten: bool = False,
+    reads: bool = True,
+    writes: bool = True,
     memory_order: bool = False,
 ) -> None:
-    """The call leaves an rbuf alone that isn't `written`, and reads none of one that is `overwritten`."""
+    """`reads` and `writes` say whether the call needs what is in rbuf, and whether it changes that."""
     views = [view for view in (sent, received) if view]
     for view in views:
         with view.gpu:
@@ -97,19 +83,15 @@ def run(
     with mirrors(views) as copies:
         sbuf, rbuf = call.sbuf, call.rbuf
         if sent:
-            sbuf = _with_memory(sbuf, copies[0].array(memory_order))
+            sbuf = with_memory(sbuf, copies[0].array(memory_order))
             copies[0].download()
         if received:
-            rbuf = _with_memory(rbuf, copies[-1].array(memory_order))
-            if not overwritten:
+            rbuf = with_memory(rbuf, copies[-1].array(memory_order))
+            if reads:
                 copies[-1].download()
         host_call(call._replace(sbuf=rbuf if call.sbuf is call.rbuf else sbuf, rbuf=rbuf))
-        if received and written and received.writable:
+        if received and writes and received.writable:
             copies[-1].upload()
-
-
-def _with_memory(buffer: Any, memory: object) -> object:
-    return [memory, *buffer[1:]] if isinstance(buffer, list | tuple) else memory
 
 
 def refuse_capture(stream: int, why: str) -> None:

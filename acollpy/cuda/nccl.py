@@ -1,11 +1,12 @@
 """The `nccl` algorithm, through CuPy's binding."""
 
-import ctypes
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from acollpy.catalog.device import NCCL_OPS, NCCL_TYPES, as_real
 from acollpy.cuda import driver
-from acollpy.cuda.gpu import Gpu
+from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.team import Team
 
@@ -24,8 +25,7 @@ def _connect(team: Team) -> Any:
     if name := team.link.share(name)[0]:
         try:
             communicator = nccl.NcclCommunicator(team.size, name, team.rank)
-            # CuPy would destroy it as Python ends, which waits for ranks that may be gone.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(communicator))
+            keep_for_good(communicator)  # Destroying it would wait for ranks that may be gone.
         except nccl.NcclError as error:
             reason = str(error)
     if reason := team.link.objection(reason):
@@ -33,38 +33,49 @@ def _connect(team: Team) -> Any:
     return communicator
 
 
+def needs_copy(job: Job) -> bool:
+    """Sends and receives can't share memory."""
+    return job.source == job.target and job.inputs > 1 and job.outputs > 1
+
+
 def run(team: Team, gpu: Gpu, job: Job) -> None:
     team.link.agree(job)
-    communicator = team.resource("nccl", _connect)
-    if job.collective == "bcast":
-        buffer = job.source if job.inputs else job.target
-        communicator.broadcast(buffer, buffer, job.block, _BYTE, job.root, job.stream)
-    elif job.collective == "allgather":
-        communicator.allGather(job.source, job.target, job.block, _BYTE, job.stream)
-    elif job.collective != "alltoall":
-        _reduce(communicator, team.rank, job)
-    elif job.source != job.target:
-        _alltoall(communicator, job)
-    else:
+    launch = functools.partial(_LAUNCHES[job.row.name], team.resource("nccl", _connect), team.rank)
+    if needs_copy(job):
         with gpu.temporary(job.block * job.inputs, job.stream) as copy:
             driver.copy(copy, job.source, job.block * job.inputs, job.stream)
-            _alltoall(communicator, job._replace(source=copy))
+            launch(job._replace(source=copy, waits=True))
+    else:
+        launch(job)
 
 
-def _reduce(communicator: Any, rank: int, job: Job) -> None:
+def _reduction(job: Job) -> tuple[int, int, int, int]:
     name, operation = as_real(job.element, job.op)
     bits = int("".join(filter(str.isdigit, name)))
-    how = (8 * job.block // bits, NCCL_TYPES[name], NCCL_OPS[operation], job.stream)
-    if job.collective == "allreduce":
-        communicator.allReduce(job.source, job.target, *how)
-        return
+    return 8 * job.block // bits, NCCL_TYPES[name], NCCL_OPS[operation], job.stream
+
+
+def _allreduce(communicator: Any, _rank: int, job: Job) -> None:
+    communicator.allReduce(job.source, job.target, *_reduction(job))
+
+
+def _reduce_scatter_block(communicator: Any, rank: int, job: Job) -> None:
     # In place, NCCL leaves the result in this rank's own block, and MPI in the first.
     result = job.source + rank * job.block if job.source == job.target else job.target
-    communicator.reduceScatter(job.source, result, *how)
+    communicator.reduceScatter(job.source, result, *_reduction(job))
     driver.copy(job.target, result, job.block, job.stream)
 
 
-def _alltoall(communicator: Any, job: Job) -> None:
+def _allgather(communicator: Any, _rank: int, job: Job) -> None:
+    communicator.allGather(job.source, job.target, job.block, _BYTE, job.stream)
+
+
+def _bcast(communicator: Any, _rank: int, job: Job) -> None:
+    buffer = job.source or job.target
+    communicator.broadcast(buffer, buffer, job.block, _BYTE, job.root, job.stream)
+
+
+def _alltoall(communicator: Any, _rank: int, job: Job) -> None:
     from cupy.cuda import nccl
 
     nccl.groupStart()
@@ -74,3 +85,8 @@ def _alltoall(communicator: Any, job: Job) -> None:
             communicator.recv(job.target + peer * job.block, job.block, _BYTE, peer, job.stream)
     finally:
         nccl.groupEnd()
+
+
+_LAUNCHES: dict[str, Callable[[Any, int, Job], None]] = {
+    launch.__name__[1:]: launch for launch in (_allreduce, _reduce_scatter_block, _allgather, _bcast, _alltoall)
+}

@@ -8,8 +8,9 @@ import numpy as np
 from mpi4py import MPI
 
 from acollpy.cuda import driver, kernels
+from acollpy.cuda.job import Job
 from acollpy.cuda.mirror import mirrors
-from acollpy.cuda.operands import Operand, Operands
+from acollpy.cuda.prepared import Prepared, Side
 from acollpy.cuda.views import View
 from acollpy.model.arguments import Buffer
 from acollpy.runtime.engine import calls
@@ -17,30 +18,30 @@ from acollpy.runtime.selection import ON_NODE
 
 
 @contextlib.contextmanager
-def packed(operands: Operands, stream: int) -> Iterator[tuple[int, int]]:
-    """The addresses of the input and of the output, 0 where there is none."""
-    send, receive = operands.send, operands.receive
+def packed(found: Prepared, job: Job) -> Iterator[Job]:
     with contextlib.ExitStack() as stack:
 
-        def place(operand: Operand | None) -> int:
-            if operand and operand.scattered:
-                return stack.enter_context(operand.view.gpu.temporary(operand.nbytes, stream))
-            return operand.address if operand else 0
+        def place(side: Side | None) -> int:
+            if side and side.items:
+                return stack.enter_context(side.view.gpu.temporary(side.nbytes, job.stream))
+            return side.address if side else 0
 
-        source = place(send)
-        target = source if send is receive else place(receive)
-        if send and send.scattered:
-            _convert(send, source, stream, unpack=False)
-        yield source + operands.offset, target
-        if receive and receive.scattered:
-            _convert(receive, target, stream, unpack=True)
+        send, receive = found.send, found.receive
+        source, target, offset = place(send), place(receive), 0
+        if job.inputs and not send:
+            send, source, offset = receive, target, job.source - job.target
+        if send and send.items:
+            _convert(send, source, job.stream, unpack=False)
+        yield job._replace(source=source + offset, target=target, views=(None, None))
+        if receive and receive.items:
+            _convert(receive, target, job.stream, unpack=True)
 
 
-def _convert(operand: Operand, address: int, stream: int, unpack: bool) -> None:
-    if operand.items is None and not kernels.missing(operand.view.gpu):
-        _on_device(operand.view, address, stream, unpack)
+def _convert(side: Side, address: int, stream: int, unpack: bool) -> None:
+    if side.items is True and not kernels.failure(side.view.gpu, "strided.cu"):
+        _on_device(side.view, address, stream, unpack)
     else:
-        _on_host(operand, address, stream, unpack)
+        _on_host(side, address, stream, unpack)
 
 
 def _on_device(view: View, address: int, stream: int, unpack: bool) -> None:
@@ -54,19 +55,19 @@ def _on_device(view: View, address: int, stream: int, unpack: bool) -> None:
     driver.launch(function, (kernels.blocks_for(units), 1), kernels.THREADS, stream, parameter)
 
 
-def _on_host(operand: Operand, address: int, stream: int, unpack: bool) -> None:
-    flat = np.empty(operand.nbytes, np.uint8)
-    with mirrors([operand.view]) as (mirror,):
+def _on_host(side: Side, address: int, stream: int, unpack: bool) -> None:
+    flat = np.empty(side.nbytes, np.uint8)
+    with mirrors([side.view]) as (mirror,):
         mirror.download()
         if unpack:
             driver.copy(flat.ctypes.data, address, flat.nbytes, stream)
             driver.finish(stream)
-        if operand.items:  # The engine packs, in an allgather of one rank.
-            sides: list[Buffer] = [[mirror.elements, *operand.items], flat]
-            calls.allgather(MPI.COMM_SELF, sides[unpack], sides[not unpack], algorithm=ON_NODE)
+        if isinstance(side.items, tuple):  # The engine packs, in an allgather of one rank.
+            ends: list[Buffer] = [[mirror.elements, side.items[:2], side.items[2]], flat]
+            calls.allgather(MPI.COMM_SELF, ends[unpack], ends[not unpack], algorithm=ON_NODE)
         else:
-            sides = [mirror.elements, flat.view(operand.view.dtype).reshape(operand.view.shape)]
-            np.copyto(sides[not unpack], sides[unpack])
+            ends = [mirror.elements, flat.view(side.view.dtype).reshape(side.view.shape)]
+            np.copyto(ends[not unpack], ends[unpack])
         if unpack:
             mirror.upload()
         else:

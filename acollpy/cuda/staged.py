@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import PINNED_BYTES, Gpu
-from acollpy.cuda.job import Job, piece_of
-from acollpy.cuda.mirror import as_bfloat16
-from acollpy.cuda.operands import OPS
+from acollpy.cuda.job import OPS, Job
 from acollpy.cuda.team import Team
-from acollpy.cuda.views import BFLOAT16
+from acollpy.cuda.views import dtype_named
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
+from acollpy.model.collectives import InPlace
 from acollpy.runtime.engine import calls
 from acollpy.runtime.selection import STAGING
 
@@ -25,7 +20,7 @@ def run(team: Team, gpu: Gpu, job: Job) -> None:
     A chunk's event follows the upload of the chunk two before it, so two inputs and two outputs are enough.
     """
     team.link.agree(job)
-    piece = piece_of(job.collective, team.size, PINNED_BYTES // 4)
+    piece = job.piece(team.size, PINNED_BYTES // 4)
     chunks = [(start, min(piece, job.block - start)) for start in range(0, job.block, piece)]
     with gpu.pinned.lend() as pinned, gpu.events.lend() as even, gpu.events.lend() as odd:
         inputs, outputs = pinned.reshape(2, 2, -1)
@@ -51,13 +46,9 @@ def run(team: Team, gpu: Gpu, job: Job) -> None:
 
 
 def _host_call(team: Team, job: Job, sbuf: Any, rbuf: Any) -> None:
-    if job.collective in REDUCTIONS:
-        sbuf, rbuf = _typed(sbuf, job.element), _typed(rbuf, job.element)
-    elif job.collective == "bcast":
+    if job.row.reduces:
+        sbuf, rbuf = (data.view(dtype_named(elements.ELEMENTS[job.element])) for data in (sbuf, rbuf))
+    elif job.row.in_place is InPlace.ALWAYS:
         sbuf, rbuf = None, sbuf if job.inputs else rbuf
-    call = Arguments(COLLECTIVES.index(job.collective), sbuf, rbuf, OPS[job.op], job.root, STAGING)
+    call = Arguments(job.row.number, sbuf, rbuf, OPS[job.op], job.root, STAGING)
     calls.replay(team.link.context.binding, call)
-
-
-def _typed(data: NDArray[np.uint8], element: int) -> Any:
-    return as_bfloat16(data.view("V2")) if element == BFLOAT16 else data.view(elements.ELEMENTS[element])

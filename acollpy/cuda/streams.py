@@ -22,6 +22,10 @@ def stream_of(view: View) -> int:
     return _thread.aside.get(view.gpu, view.stream)
 
 
+def is_aside() -> bool:
+    return bool(_thread.aside)
+
+
 def _streams(buffers: tuple[object, ...]) -> set[tuple[Gpu, int]]:
     return {(view.gpu, stream_of(view)) for view in map(view_of, buffers) if view}
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -10,9 +11,11 @@ from typing import Any, TypeVar
 from acollpy.cuda import aware, driver, gpu, ipc, kernels
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
+from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.link import Link
 from acollpy.runtime.context import Context
-from acollpy.runtime.selection import Question
+from acollpy.runtime.selection import Decision, Question
+from acollpy.tuning import builtin
 
 T = TypeVar("T")
 
@@ -20,7 +23,8 @@ _BY_IPC, _FLAGGED = ("direct", "packet", "two_shot"), ("packet", "two_shot")
 _MOST_CHOICES = 1024
 _teams: "weakref.WeakKeyDictionary[Context, Team]" = weakref.WeakKeyDictionary()
 # What freed communicators have left, by name and members, and then by serial number.
-_spare: dict[Hashable, dict[bytes, Any]] = {}
+_unused: dict[Hashable, dict[bytes, Any]] = {}
+_warned = threading.Event()
 
 
 class Team:
@@ -33,8 +37,12 @@ class Team:
         self.members: tuple[bytes, ...] = ()
         # The lowest rank on each GPU.
         self.launchers: list[int] = []
+        # The members among them that map this rank's memory.
+        self.borrowers: list[bytes] = []
+        self._fell_back = False
+        self._compiled: set[tuple[str, str]] = set()
         self._selection, self._has_mpi = context.selection, context.bootstrap.comm is not None
-        self._choices: dict[Hashable, str] = {}
+        self._choices: dict[Hashable, Decision] = {}
         self._basis: tuple[object, object] = (None, None)
         self._held: dict[Hashable, tuple[bytes, Any]] = {}
         weakref.finalize(self, _leave_behind, self._held).atexit = False
@@ -45,10 +53,11 @@ class Team:
         cards = link.share((_identity(home), driver.text("cuDeviceGetUuid_v2", 16, home.device)))
         self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
         self.launchers = sorted({uuid: rank for rank, uuid in reversed(list(enumerate(uuids)))}.values())
+        self.borrowers = [self.members[rank] for rank in self.launchers if rank != self.rank]
         sharing = None
         if len(self.launchers) < self.size:
             sharing = f"it needs a GPU for each rank, and these {self.size} have {len(self.launchers)}"
-        no_ipc = link.objection(kernels.missing(home)) or self._probe(home) if link.one_node else None
+        no_ipc = link.objection(kernels.missing()) or self._probe(home) if link.one_node else None
         no_mpi = link.objection(aware.missing()) if self._has_mpi else "no MPI launcher started the job"
         self._rule_out(
             {
@@ -70,8 +79,7 @@ class Team:
         exports, imports = ipc.caches(home)
         lent, reason = None, None
         try:
-            address = _beacon(home)
-            lent = exports.lend([(address, driver.pointer(address))])
+            lent = exports.generation, ipc.lasting(_beacon(home))
         except CudaError as error:
             reason = str(error)
         for rank, theirs in enumerate(self.link.share(lent)):
@@ -80,7 +88,8 @@ class Team:
                     reason = reason or f"rank {rank} can't export memory"
                 elif rank != self.rank and self.rank in self.launchers:
                     with imports.lock:
-                        imports.address(self.members[rank], theirs[0], *theirs[1][0])
+                        imports.refresh(self.members[rank], theirs[0])
+                        imports.address(self.members[rank], *theirs[1])
             except CudaError as error:
                 reason = reason or f"the memory of rank {rank} can't be mapped: {error}"
         return self.link.objection(reason and f"CUDA IPC doesn't work: {reason}")
@@ -100,9 +109,27 @@ class Team:
         given, selector = self._basis
         if given is not selection.given or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
             self._basis, self._choices = (selection.given, selection.selector), {}
-        if (name := self._choices.get(key)) is None:
-            name = self._choices[key] = selection.decide(question, algorithm).spec.name
-        return name
+        decision = self._choices.get(key) or self._choices.setdefault(key, selection.decide(question, algorithm))
+        self._fell_back = decision.spec.name == "staged" and decision.source == builtin().source
+        return decision.spec.name
+
+    def warn_of_staging(self) -> None:
+        """After a call. Once in a process, and only if the algorithm that suits these ranks lacks something."""
+        if _warned.is_set() or self.rank or not self._fell_back:
+            return
+        name = "direct" if self.link.one_node else "nccl" if len(self.launchers) == self.size else ""
+        if reason := self._selection.unavailable.get((name, "cuda")):
+            _warned.set()
+            words = f"GPU buffers go through host memory, which is slow, since {name!r} can't run: {reason}"
+            warnings.warn(words, RuntimeWarning, stacklevel=2)
+
+    def compile(self, file: str, job: Job) -> None:
+        """Collective the first time, so that all learn of a failure, and no kernel spins while a peer compiles."""
+        assert self.gpu
+        if (key := (file, kernels.types_for(job)[0])) not in self._compiled:
+            if reason := self.link.objection(kernels.failure(self.gpu, *key) if self.rank in self.launchers else None):
+                raise Unavailable(reason)
+            self._compiled.add(key)
 
     def holds(self, name: str) -> bool:
         return (name, self.members) in self._held
@@ -114,16 +141,16 @@ class Team:
         """
         key = (name, self.members)
         if key not in self._held:
-            spare = _spare.pop(key, {})
-            serials, offers = zip(*self.link.share((os.urandom(8), set(spare))), strict=True)
+            unused = _unused.pop(key, {})
+            serials, offers = zip(*self.link.share((os.urandom(8), set(unused))), strict=True)
             serial = min(set.intersection(*offers), default=serials[0])
-            found = spare.pop(serial, None)
-            _spare.setdefault(key, {}).update(spare)
+            found = unused.pop(serial, None)
+            _unused.setdefault(key, {}).update(unused)
             self._held[key] = serial, found or make(self)
         resource: T = self._held[key][1]
         return resource
 
-    def give_up(self) -> None:
+    def give_up(self, error: BaseException) -> None:
         """The ranks may be out of step, so no other communicator inherits the resources."""
         self._held.clear()
         self.link.give_up()
@@ -131,7 +158,7 @@ class Team:
 
 def _leave_behind(held: dict[Hashable, tuple[bytes, Any]]) -> None:
     for key, (serial, resource) in held.items():
-        _spare.setdefault(key, {})[serial] = resource
+        _unused.setdefault(key, {})[serial] = resource
 
 
 @functools.cache
@@ -148,8 +175,8 @@ def nccl_missing() -> str | None:
     try:
         from cupy.cuda import nccl
     except ImportError:
-        return "it needs CuPy: pip install 'acollpy[cuda]'"
-    return None if nccl.available else "CuPy finds no NCCL library: pip install nvidia-nccl-cu12, or -cu13 for CUDA 13"
+        return f"it needs CuPy: {kernels.INSTALL}"
+    return None if nccl.available else f"CuPy finds no NCCL library: {kernels.INSTALL}"
 
 
 def team_of(context: Context) -> Team:

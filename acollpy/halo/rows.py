@@ -29,7 +29,7 @@ def on_device(x: Any) -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise ImportError("GPU arrays need CuPy: pip install 'acollpy[cuda]'") from error
+        raise ImportError("GPU arrays need CuPy: pip install 'acollpy[cuda12]', or [cuda13]") from error
     if isinstance(x, cupy.ndarray):
         return x
     return cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else cupy.asarray(x)

@@ -1,11 +1,15 @@
 """What must hold for device buffers, on real GPUs and on the stand-in. Run on each rank: cuda_cases.py CASE..."""
 
+import functools
 import gc
+import itertools
 import os
 import sys
 import threading
+import time
 import traceback
 from collections import Counter
+from unittest import mock
 
 import cuda_kit
 import ml_dtypes
@@ -16,8 +20,10 @@ from launch import duplicate
 from mpi4py import MPI
 
 import acoll
-from acollpy.cuda import direct, staged
+from acollpy.cuda import direct, driver, staged
 from acollpy.cuda.streams import Mark
+from acollpy.model.collectives import TABLE
+from acollpy.model.reference import Layout
 
 cupy = cuda_kit.cupy_on(MPI.COMM_WORLD.rank)
 COLLECTIVES = ("allreduce", "allgather", "alltoall", "reduce_scatter_block", "bcast")
@@ -56,8 +62,12 @@ def expected(comm, collective, inputs, op="SUM"):
 def on_device(values, shift=0, allocate=None):
     """An array between guard bytes, and a function that checks them."""
     raw = np.full(values.nbytes + 2 * GUARD + shift, 0xA5, np.uint8)
-    whole = Foreign(raw, allocate and allocate(raw.nbytes))
-    array = Foreign(values, whole.address + GUARD + shift)
+    raw[GUARD + shift : -GUARD] = np.ascontiguousarray(values).view(np.uint8)
+    whole = Foreign(raw, allocate(raw.nbytes)) if allocate else cupy.asarray(raw)
+    if allocate or values.dtype.name in ("bfloat16", np.dtype(np.longdouble).name):
+        array = Foreign(values, (whole.address if allocate else whole.data.ptr) + GUARD + shift)
+    else:
+        array = whole[GUARD + shift : -GUARD].view(values.dtype)
 
     def guards_hold():
         after = whole.get()
@@ -98,7 +108,11 @@ def check(comm, collective, count, dtype, algorithm, op="SUM", in_place=False, i
     arguments = [rbuf, comm.size - 1] if collective == "bcast" else [MPI.IN_PLACE if in_place else sbuf, rbuf]
     if collective in REDUCTIONS:
         arguments.append(acoll.AVG if op == "AVG" else getattr(MPI, op))
-    names = ran(lambda: getattr(acoll, collective)(comm, *arguments, algorithm=algorithm))
+    call = functools.partial(getattr(acoll, collective), comm, *arguments, algorithm=algorithm)
+    if algorithm == "direct":  # Peers map an array from its second call.
+        call()
+        rbuf.set(start)
+    names = ran(call)
     title = (collective, count, dtype, algorithm, op, in_place, placement)
     result = rbuf.get()[: len(wanted)]
     assert result.tobytes() == wanted.tobytes() or np.array_equal(result, wanted, equal_nan=True), title
@@ -245,6 +259,24 @@ def the_other_calls_are_staged(comm):
         assert np.array_equal(both.get(), values), number
 
 
+def every_collective_takes_device_buffers(comm):
+    def data(rank, start, count):
+        return np.arange(start, start + count, dtype=np.float32) * (rank + 2)
+
+    uneven = np.add.outer(range(comm.size), range(comm.size)) % 3 * 5
+    for row, in_place, wrapped in itertools.product(TABLE, (False, True), (False, True)):
+        if not row.moves_data:
+            continue
+        layout = Layout(row, comm.rank, comm.size, 7 if row.regular else uneven, comm.size - 1, in_place)
+        on_host = [np.full(length, -1, np.float32) for length in layout.lengths]
+        layout.views(on_host)[0][:] = data(comm.rank, 0, sum(layout.sent))
+        arrays = list(map(cupy.asarray, on_host))
+        method = getattr(acoll.wrap(comm), row.method) if wrapped else functools.partial(getattr(acoll, row.name), comm)
+        method(*layout.arguments(arrays, MPI.IN_PLACE, MPI.FLOAT), **{"root": comm.size - 1} if row.rooted else {})
+        layout.views(on_host)[1][:] = np.concatenate([np.empty(0), *layout.expected(data)])
+        assert all(np.array_equal(a.get(), b) for a, b in zip(arrays, on_host, strict=True)), (row.name, in_place)
+
+
 def ranks_may_mix_host_and_device_buffers(comm):
     for turn in range(24):
         collective, count = COLLECTIVES[turn % 5], comm.size * (3 if turn % 2 else 9000)
@@ -304,19 +336,72 @@ def _aside(mark, comm, sbuf, rbuf, algorithm):
         acoll.allreduce(comm, sbuf, rbuf, algorithm=algorithm)
 
 
-def freed_addresses_may_be_reused(comm):
-    runtime, addresses, before = cupy.cuda.runtime, set(), 0
-    rounds = 40 if IS_FAKE else 1000
-    for turn in range(rounds):
-        address = runtime.malloc(4 << 20)
-        addresses.add(address)
-        x = Foreign(np.full(9, turn + comm.rank, np.float32), address)
-        acoll.allreduce(comm, x, x, algorithm="direct")
-        assert (x.get() == comm.size * turn + sum(range(comm.size))).all()
+def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(comm):
+    def nameless(x):
+        array = Foreign(x.get(), x.data.ptr)
+        del array.__cuda_array_interface__["stream"]
+        return array
+
+    calls = [
+        lambda x: acoll.wrap(comm).Allreduce(MPI.IN_PLACE, x),
+        lambda x: acoll.allreduce(comm, None, nameless(x)),
+        lambda x: acoll.allreduce(comm, None, [MPI.buffer.fromaddress(x.data.ptr, x.nbytes), MPI.FLOAT]),
+        lambda x: acoll.allreduce(comm, None, OnlyDlpack(x)),
+    ]
+    stream, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    for algorithm in algorithms(comm):
+        for number, call in enumerate(calls):
+            acoll.set_selector(comm, lambda _, name=algorithm: name)
+            with stream:
+                x = cupy.asarray(np.ones(100, np.float32))
+                cuda_kit.keep_busy()
+                call(x)
+            with other:
+                assert (x.get() == comm.size).all(), (algorithm, number)
+
+
+def launches_keep_the_order_of_posting(comm):
+    """Each rank is slow to start another of the calls, and the hosts don't meet before a launch."""
+    with duplicate(comm, ACOLL_RANKS_PER_NODE=1, ACOLL_TIMEOUT=30) as first, duplicate(comm) as second:
+        pairs = [(other, cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
+        for other, x in pairs:
+            acoll.allreduce(other, x, x)
+            x.get()
+        for last_blocks in (False, True):
+            for k, (other, _) in enumerate(pairs):
+                acoll.set_selector(other, lambda _, k=k: time.sleep(0.2 * (k == 0 == comm.rank)))
+            requests = [acoll.iallreduce(other, x, x) for other, x in pairs[: 2 - last_blocks]]
+            if last_blocks:
+                acoll.allreduce(second, None, pairs[1][1])
+                pairs[1][1].get()
+            for request in reversed(requests):
+                request.wait()
+        assert all((x.get() == comm.size**3).all() for _, x in pairs)
+
+
+def memory_may_be_freed_after_any_call(comm):
+    """The stand-in ends a process that frees what a peer has mapped."""
+    runtime, pool, before = cupy.cuda.runtime, cupy.get_default_memory_pool(), 0
+    for turn in range(30 if IS_FAKE else 1000):
+        address, values = runtime.malloc(4 << 20), np.full(1 << 20, turn, np.float32)
+        x = Foreign(values[:9], address) if turn % 3 == comm.rank else cupy.asarray(values)[:9]
+        for _ in range(1 + turn % 4):
+            acoll.allreduce(comm, x, x, algorithm="direct")
+        assert (x.get() == turn * comm.size ** (1 + turn % 4)).all()
+        del x
         runtime.free(address)
+        pool.free_all_blocks()
         comm.Barrier()
         before = cuda_kit.used_bytes() if turn == 5 else before
-    assert len(addresses) < rounds and cuda_kit.used_bytes() - before < 64 << 20
+    assert cuda_kit.used_bytes() - before < comm.size * 12 << 20
+
+
+def an_array_that_is_used_again_is_not_copied(comm):
+    x = cupy.asarray(np.ones(5000, np.float32))
+    acoll.allreduce(comm, x, x, algorithm="direct")
+    with mock.patch.object(driver, "copy", side_effect=AssertionError):
+        acoll.allreduce(comm, None, x[:], algorithm="direct")
+    assert (x.get() == comm.size**2).all()
 
 
 def memory_of_an_async_pool_goes_through_scratch(comm):
@@ -389,47 +474,11 @@ def nodes_are_joined_by_nccl_or_staging(comm):
         comm.Barrier()
 
 
-def a_failed_set_up_falls_back_on_all_ranks(comm):
-    """On the stand-in, where NCCL can't connect and only rank 1 can't map memory."""
-    os.environ |= {"FAKE_NCCL_FAILS": "1"} | ({"FAKE_CUDA_NO_IPC": "1"} if comm.rank == 1 else {})
-    assert check(comm, "allreduce", 10, "float32", None) == {"staged"}
-    for algorithm, reason in {"direct": "on rank 1, CUDA IPC doesn't work", "nccl": "can't connect"}.items():
-        with pytest.raises(ValueError, match=reason):
-            check(comm, "allreduce", 10, "float32", algorithm)
-
-
-def a_cuda_aware_library_gets_device_pointers(comm):
-    """On the stand-in, with its memory open to the host."""
-    from acollpy.cuda import aware
-
-    os.environ["FAKE_CUDA_OPEN"], aware.missing = "1", lambda: None
-    assert check(comm, "allreduce", 10, "float32", None) == {"direct"}
-    for collective in COLLECTIVES:
-        for in_place in (False, True):
-            check(comm, collective, 1001, "float32", "mpi", in_place=in_place)
-
-
-def staging_needs_no_compiler(comm):
-    """On the stand-in, where the kernels can't be compiled."""
-    sys.modules["cupy.cuda.compiler"] = sys.modules["cupy.cuda.nccl"] = None
-    assert algorithms(comm) == ["staged"]
-    every_form_of_buffer_means_what_it_does_on_the_host(comm)
-
-
-def an_error_on_one_rank_reaches_the_others(comm):
-    """On the stand-in, where the launching rank suddenly can't map memory."""
-    check(comm, "allreduce", 10, "float32", "direct")
-    os.environ["FAKE_CUDA_NO_IPC"] = "1"
-    with pytest.raises(acoll.PeerLostError if comm.rank else acoll.Error, match="rank 0" if comm.rank else "cuIpcOpen"):
-        check(comm, "allreduce", 10, "float32", "direct")
-    del os.environ["FAKE_CUDA_NO_IPC"]
-
-
-def main(names):
+def main(cases):
     try:
-        for name in names:
+        for case in cases:
             with duplicate(MPI.COMM_WORLD) as comm:
-                globals()[name](comm)
+                case(comm)
                 MPI.COMM_WORLD.Barrier()
     except BaseException:
         print(f"rank {MPI.COMM_WORLD.rank}: {traceback.format_exc()}", flush=True)
@@ -438,4 +487,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([globals()[name] for name in sys.argv[1:]])

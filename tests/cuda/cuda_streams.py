@@ -15,6 +15,7 @@ from acollpy.catalog.device import PACKET_BYTES
 from acollpy.cuda import driver, flagged, gpu
 from acollpy.cuda.job import Job
 from acollpy.model import elements
+from acollpy.model.collectives import BY_NAME
 
 cupy = cuda_kit.cupy_on(0)
 FLOAT32 = elements.element_of("float32")
@@ -29,11 +30,11 @@ class Ranks:
 
     def launch(self, rank, collective, source, target, patience=120):
         where = (source.data.ptr, 1, target.data.ptr, 1, self.streams[rank].ptr)
-        self.spaces[rank].launch(Job(collective, self.algorithm, source.nbytes, FLOAT32, 0, 0, *where), patience)
+        job = Job(BY_NAME[collective], self.algorithm, source.nbytes, FLOAT32, 0, 0, *where)
+        self.spaces[rank].launch(job, patience)
 
     def finish(self):
-        """The stand-in runs a stream in the thread that waits for it."""
-        with ThreadPoolExecutor(len(self.streams)) as threads:
+        with ThreadPoolExecutor(len(self.streams)) as threads:  # The stand-in's streams start when they are awaited.
             list(threads.map(cupy.cuda.Stream.synchronize, self.streams))
 
     def check(self, collective, counts):

@@ -1,4 +1,4 @@
-"""The cases of cuda_cases.py and cuda_streams.py: on the stand-in driver, and with the mark `gpu` on real devices."""
+"""The cases of the cuda_*.py programs: on the stand-in driver, and with the mark `gpu` on real devices."""
 
 import shutil
 import sys
@@ -17,21 +17,38 @@ ANYWHERE = [
     "ranks_may_mix_host_and_device_buffers",
     "ranks_that_disagree_get_an_error",
     "calls_follow_the_stream_that_fills_the_input",
-    "freed_addresses_may_be_reused",
+    "a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess",
+    "memory_may_be_freed_after_any_call",
+    "an_array_that_is_used_again_is_not_copied",
     "memory_of_an_async_pool_goes_through_scratch",
     "communicators_leave_no_memory_behind",
 ]
 LONG = ["large_buffers_go_in_chunks", "kernels_follow_numpy_for_every_type"]
-GRAPHS, NODES = "flagged_kernels_leave_the_host_free_and_replay_in_graphs", "nodes_are_joined_by_nccl_or_staging"
+SEPARATE = ["flagged_kernels_leave_the_host_free_and_replay_in_graphs"]
+NODES = "nodes_are_joined_by_nccl_or_staging"
+# The faults of a job, by its GPUs. Some leave the process unfit for more.
+FAULTS = {
+    "NCCL": (
+        2,
+        "only_a_rank_that_launches_a_kernel_compiles_it",
+    ),
+    "one GPU": (
+        1,
+        "only_a_rank_that_launches_a_kernel_compiles_it",
+        "an_error_on_one_rank_reaches_the_others",
+        "a_failed_compilation_falls_back_on_all_ranks",
+        "a_cuda_aware_library_gets_device_pointers",
+    ),
+    "no IPC or NCCL": (2, "a_failed_set_up_falls_back_on_all_ranks"),
+    "no CuPy": (2, "staging_needs_no_cupy_and_says_once_what_is_missing"),
+}
 # Ranks as streams wait for each other, so no launch may wait for a module to load or for a queue of its own.
 STREAMS = {"CUDA_MODULE_LOADING": "EAGER", "CUDA_DEVICE_MAX_CONNECTIONS": 32}
 on_stand_in = pytest.mark.usefixtures("stand_in")
 
 
-def run_cases(ranks, gpus, cases):
-    mpiexec(
-        ranks, TESTS / "cuda" / "cuda_cases.py", *cases, env={"TEST_GPUS": gpus, "FAKE_CUDA_GPUS": gpus}, timeout=400
-    )
+def run_cases(ranks, gpus, cases, program="cuda_cases.py"):
+    mpiexec(ranks, TESTS / "cuda" / program, *cases, env={"TEST_GPUS": gpus, "FAKE_CUDA_GPUS": gpus}, timeout=400)
 
 
 def run_streams(argument, *tool):
@@ -43,17 +60,22 @@ def run_streams(argument, *tool):
 @pytest.mark.parametrize(
     ("ranks", "gpus", "cases"),
     [
-        pytest.param(2, 1, [*ANYWHERE[:-1], *LONG, "an_error_on_one_rank_reaches_the_others"], id="one GPU"),
-        pytest.param(3, 3, [*ANYWHERE, GRAPHS, NODES], id="a GPU each"),
-        pytest.param(4, 2, [ANYWHERE[0], ANYWHERE[6], ANYWHERE[10], NODES], id="two to a GPU", marks=pytest.mark.slow),
-        pytest.param(2, 2, ["a_failed_set_up_falls_back_on_all_ranks"], id="no IPC or NCCL"),
-        pytest.param(2, 1, ["a_cuda_aware_library_gets_device_pointers"], id="CUDA-aware MPI"),
-        pytest.param(2, 2, ["staging_needs_no_compiler"], id="no CuPy"),
-        pytest.param(4, 4, [*ANYWHERE, *LONG, GRAPHS, NODES], id="four GPUs", marks=pytest.mark.slow),
+        pytest.param(2, 1, [*ANYWHERE[:-1], *LONG], id="one GPU"),
+        pytest.param(3, 3, [*ANYWHERE, *SEPARATE, NODES], id="a GPU each"),
+        pytest.param(
+            4, 2, [ANYWHERE[0], ANYWHERE[7], *ANYWHERE[11:], NODES], id="two to a GPU", marks=pytest.mark.slow
+        ),
+        pytest.param(4, 4, [*ANYWHERE, *LONG, *SEPARATE, NODES], id="four GPUs", marks=pytest.mark.slow),
     ],
 )
 def test_on_the_stand_in(ranks, gpus, cases):
     run_cases(ranks, gpus, cases)
+
+
+@on_stand_in
+@pytest.mark.parametrize("job", FAULTS)
+def test_faults_on_the_stand_in(job):
+    run_cases(2, FAULTS[job][0], FAULTS[job][1:], "cuda_faults.py")
 
 
 @on_stand_in
@@ -76,7 +98,7 @@ def test_processes_on_one_gpu(ranks, cases):
 @pytest.mark.parametrize("ranks", [2, 4, 8])
 def test_a_gpu_for_each_process(ranks):
     need_gpus(ranks)
-    run_cases(ranks, ranks, [*ANYWHERE, *LONG, GRAPHS, *[NODES] * (ranks > 2)])
+    run_cases(ranks, ranks, [*ANYWHERE, *LONG, *SEPARATE, *[NODES] * (ranks > 2)])
 
 
 @pytest.mark.gpu

@@ -21,31 +21,34 @@ FILES = {
 
 
 def compile_for(nvrtc, architecture, source):
-    """The compiler's log."""
+    """The compiler's log, and the PTX."""
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"acoll.cu", 0, None, None) == 0
-    # CuPy adds the last two.
-    options = [b"--std=c++17", b"-Xptxas=-v", b"--device-as-default-execution-space", f"-arch={architecture}".encode()]
+    by_cupy = [b"-ftz=true", b"--device-as-default-execution-space", f"-arch={architecture}".encode()]
+    options = [b"--std=c++17", b"-Xptxas=-v", *by_cupy]
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     nvrtc.nvrtcGetProgramLog(program, log := ctypes.create_string_buffer(size.value))
     assert not failed, log.value.decode()
     assert nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size)) == 0 and size.value
+    nvrtc.nvrtcGetPTXSize(program, ctypes.byref(size))
+    nvrtc.nvrtcGetPTX(program, ptx := ctypes.create_string_buffer(size.value))
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return log.value.decode()
+    return log.value.decode(), ptx.value.decode()
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("file", FILES)
-def test_every_kernel_compiles_with_a_small_stack(file, architecture):
+def test_every_kernel_compiles_with_a_small_stack_and_keeps_subnormals(file, architecture):
     folder, (struct, packed, types) = toolkit("cuda_nvrtc/lib"), FILES[file]
     ctypes.CDLL(next(folder.glob("libnvrtc-builtins.so.*")))
     nvrtc = ctypes.CDLL(folder / "libnvrtc.so.12")
     sources = [f'{kernels.source(file, name)}static_assert(sizeof({struct}) == {packed.size}, "");' for name in types]
     with ThreadPoolExecutor(2) as threads:
-        for log in threads.map(lambda source: compile_for(nvrtc, architecture, source), sources):
+        for log, ptx in threads.map(lambda source: compile_for(nvrtc, architecture, source), sources):
             # A large frame would be a copy of the parameters for each thread.
             assert "warning" not in log and not re.search(r"\d{3,} bytes stack frame", log), log
+            assert ".entry" in ptx and not re.findall(r"\S*\.ftz\S*", ptx)
 
 
 def test_the_binding_agrees_with_cuda_h():

@@ -100,6 +100,9 @@ class Foreign:
         self.address, self.shape, self.dtype = address or self._memory.data.ptr, values.shape, values.dtype
         layout = {"shape": values.shape, "typestr": values.dtype.str, "data": (self.address, False), "version": 3}
         self.__cuda_array_interface__ = layout | {"stream": cupy.cuda.get_current_stream().ptr or 1}
+        self.set(values)
+
+    def set(self, values):
         self._transfer(self.address, (values := np.ascontiguousarray(values)).ctypes.data, values.nbytes)
 
     def get(self):

@@ -1,12 +1,13 @@
-"""Compiles the kernels of this folder, one element type at a time, when a call first needs them."""
+"""Compiles the kernels of this folder, one element type at a time, when a call first needs them. CuPy caches them."""
 
 import functools
 import struct
 from importlib import resources
+from typing import Any
 
 from acollpy.catalog.device import PACKET_BYTES, as_real
-from acollpy.cuda import driver
 from acollpy.cuda.gpu import Gpu
+from acollpy.cuda.job import Job
 from acollpy.model.elements import OPERATIONS
 
 THREADS = 256
@@ -17,6 +18,7 @@ HEADER_BYTES = 8192
 AXES = 48  # An array with more axes that are longer than 1 would fit no memory.
 # Kernels that only move data are the same for every element.
 BYTES = "uint8"
+INSTALL = "pip install 'acollpy[cuda12]', or [cuda13] for CUDA 13"
 _MOST_BLOCKS = 1 << 16
 # The structs that the kernels of each file take.
 DIRECT = struct.Struct(f"Qiii4x{3 * DIRECT_RANKS}Q")
@@ -34,36 +36,46 @@ def source(file: str, element: str) -> str:
 
 
 @functools.cache
-def _module(_gpu: Gpu, file: str, element: str) -> int:
-    from cupy.cuda import compiler
+def _module(_gpu: Gpu, file: str, element: str) -> Any:
+    import cupy
 
-    # Not RawModule, which flushes subnormal floats to zero. CuPy compiles for the current context's device.
-    image, _ = compiler.compile_using_nvrtc(source(file, element), ("--std=c++17",))
-    return driver.fetch("cuModuleLoadData", image)
+    return cupy.RawModule(code=source(file, element), options=("--std=c++17",))
 
 
 @functools.cache
 def function(gpu: Gpu, file: str, name: str, element: str = BYTES) -> int:
-    """`gpu` must be current, as for `missing`."""
-    return driver.fetch("cuModuleGetFunction", _module(gpu, file, element), name.encode())
+    """`gpu` must be current, as for `failure`: CuPy compiles for the current context's device."""
+    return int(_module(gpu, file, element).get_function(name).kernel.ptr)
 
 
 @functools.cache
-def missing(gpu: Gpu) -> str | None:
-    """Why the kernels can't be had, or None."""
+def missing() -> str | None:
+    """What compiling lacks, or None. It compiles nothing."""
     try:
-        _module(gpu, "direct.cu", BYTES)
-    except ModuleNotFoundError:
-        return "it needs CuPy: pip install 'acollpy[cuda]'"
-    except Exception as error:  # CuPy has many kinds, for a compiler that is missing or doesn't suit the driver.
-        return f"CuPy can't compile its kernels: {str(error).strip()[:300]}"
+        from cupy.cuda import nvrtc
+
+        nvrtc.getVersion()
+    except Exception as error:  # CuPy has many kinds, for a library that it can't load.
+        return f"it needs CuPy and NVRTC ({_brief(error)}): {INSTALL}"
     return None
 
 
 @functools.cache
-def reduction(element: int, op: int) -> tuple[str, int]:
+def failure(gpu: Gpu, file: str, element: str = BYTES) -> str | None:
+    """Compile a file. Returns why that fails, or None."""
+    try:
+        return missing() or _module(gpu, file, element).compile()
+    except Exception as error:
+        return f"CuPy can't compile its kernels: {_brief(error)}"
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
+
+
+def types_for(job: Job) -> tuple[str, int]:
     """The element for which to compile, and the op to pass."""
-    name, operation = as_real(element, op)
+    name, operation = as_real(job.element, job.op) if job.row.reduces else (BYTES, "SUM")
     return name, OPERATIONS.index(operation)
 
 

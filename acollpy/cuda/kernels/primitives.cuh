@@ -12,6 +12,22 @@ __device__ inline unsigned short float_to_float16(float value) {
     return bits;
 }
 
+// CuPy compiles with --ftz=true, which would take subnormal floats for zero. That doesn't reach into PTX.
+#define FLOAT_OPERATION(name, instruction)                                                                             \
+    __device__ inline float name(float a, float b) {                                                                   \
+        asm(instruction " %0, %0, %1;" : "+f"(a) : "f"(b));                                                            \
+        return a;                                                                                                      \
+    }
+FLOAT_OPERATION(plus, "add.rn.f32")
+FLOAT_OPERATION(times, "mul.rn.f32")
+FLOAT_OPERATION(over, "div.rn.f32")
+
+__device__ inline bool below(float a, float b) {
+    unsigned result;
+    asm("set.lt.u32.f32 %0, %1, %2;" : "=r"(result) : "f"(a), "f"(b));
+    return result;
+}
+
 // Each of the two words is stored and loaded whole, but the pair may be torn.
 __device__ inline void store_words(void *to, unsigned long long first, unsigned long long second) {
     asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(first), "l"(second) : "memory");

@@ -64,6 +64,15 @@ INLINE uint64 thread_number() { return (uint64)blockIdx.x * THREADS + threadIdx.
 // The bytes of the vector at `offset`, which is below `bytes`.
 INLINE int size_at(uint64 offset, uint64 bytes) { return bytes - offset < 16 ? (int)(bytes - offset) : 16; }
 
+// primitives.cuh has these for float.
+template <typename T> INLINE T plus(T a, T b) { return a + b; }
+template <typename T> INLINE T times(T a, T b) { return a * b; }
+template <typename T> INLINE T over(T a, T b) { return (T)(a / b); }
+template <typename T> INLINE bool below(T a, T b) { return a < b; }
+
+INLINE bool is_nan(float value) { return (__float_as_uint(value) & 0x7fffffff) > 0x7f800000; }
+INLINE bool is_nan(double value) { return value != value; }
+
 // Half types accumulate in float32.
 template <typename T> INLINE T widen(T value) { return value; }
 INLINE float widen(float16 value) { return float16_to_float(value.bits); }
@@ -73,7 +82,7 @@ template <typename T> INLINE void narrow(T value, T &to) { to = value; }
 INLINE void narrow(float value, float16 &to) { to.bits = float_to_float16(value); }
 INLINE void narrow(float value, bfloat16 &to) {
     uint32 bits = __float_as_uint(value);
-    to.bits = (uint16)((value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    to.bits = (uint16)((is_nan(value) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 // Integers wrap, so their arithmetic is unsigned.
@@ -105,13 +114,13 @@ template <int op, typename T> INLINE T combine_integers(T a, T b) {
 template <int op, typename T> INLINE T combine_floats(T a, T b) {
     switch (op) {
     case OP_PROD:
-        return a * b;
+        return times(a, b);
     case OP_MIN:
-        return a < b || a != a ? a : b;
+        return below(a, b) || is_nan(a) ? a : b;
     case OP_MAX:
-        return a > b || a != a ? a : b;
+        return below(b, a) || is_nan(a) ? a : b;
     default:
-        return a + b;
+        return plus(a, b);
     }
 }
 
@@ -176,7 +185,7 @@ struct Total {
         if (op == OP_AVG) {
 #pragma unroll
             for (int k = 0; k < LANES; k++)
-                lane[k] = (Wide)(lane[k] / (Wide)ranks);
+                lane[k] = over(lane[k], (Wide)ranks);
         }
 #pragma unroll
         for (int k = 0; k < LANES; k++)

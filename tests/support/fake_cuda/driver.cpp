@@ -1,15 +1,18 @@
 // A libcuda.so.1 for machines with no GPU, compiled against NVIDIA's cuda.h. It is as strict as the documentation allows:
 // - the host can't touch device memory, which is shared memory that is mapped only while a stream works;
-// - a stream does nothing until somebody waits for it, so a missing synchronisation always shows;
-// - freed addresses are reused at once, and a stale IPC mapping blocks a new one at the owner's same address.
+// - a stream is a thread that starts a second late, unless somebody waits for it, so a missing synchronisation shows;
+// - freeing memory that another process has mapped ends the process;
+// - freed addresses are reused at once, and a process maps an allocation only once.
 // FAKE_CUDA_GPUS is the number of devices. FAKE_CUDA_NO_IPC refuses mappings, and FAKE_CUDA_OPEN lets the host in.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -18,6 +21,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 struct Handle {
@@ -34,9 +38,9 @@ struct Allocation {
 };
 using Work = std::function<void()>;
 struct CUstream_st {
-    std::recursive_mutex running;
     std::deque<Work> queue;
-    size_t posted = 0, done = 0;
+    size_t posted = 0, wanted = 0, done = 0;
+    std::condition_variable_any kicked;
     std::vector<Work> *capture = nullptr;
 };
 struct CUevent_st {
@@ -51,16 +55,21 @@ struct CUfunc_st {
     size_t parameter_bytes;
 };
 
-static std::recursive_mutex lock;
-static std::map<CUdeviceptr, Allocation> allocations;
+// The streams' threads outlive the destructors of statics.
+static auto &lock = *new std::recursive_mutex;
+static auto &progressed = *new std::condition_variable_any;
+static auto &allocations = *new std::map<CUdeviceptr, Allocation>;
 static CUctx_st contexts[16];
-static CUstream_st legacy;
+static CUstream_st &legacy = *new CUstream_st;
 static thread_local std::vector<CUcontext> current;
+static thread_local CUstreamCaptureMode capture_mode;
 static std::atomic<bool> started, trapped;
+static std::atomic<int> captures;
+static CUfunc_st trap = {[](const void *, unsigned, unsigned, unsigned) { return false; }, 0};
 static unsigned long long last_id;
 static int working;
 
-#define LOCKED std::lock_guard<std::recursive_mutex> guard(lock)
+#define LOCKED std::unique_lock<std::recursive_mutex> guard(lock)
 #define REQUIRE(condition, error) if (!(condition)) return CUDA_ERROR_##error
 #define IN_CONTEXT REQUIRE(!current.empty(), INVALID_CONTEXT); REQUIRE(!trapped, LAUNCH_FAILED); LOCKED
 
@@ -80,26 +89,38 @@ static void count_work(int change) {
         mprotect((void *)base, allocation.bytes, protection());
 }
 
-static CUresult post(CUstream stream, Work work) {
-    stream = real(stream);
-    if (stream->capture)
-        stream->capture->push_back(work);
-    else
-        stream->queue.push_back(work), stream->posted++;
-    return CUDA_SUCCESS;
-}
-
-static CUresult drain(CUstream stream, size_t posted) {
-    std::lock_guard<std::recursive_mutex> running(stream->running);
-    if (stream->done < posted) {
-        count_work(1);
-        for (Work work; stream->done < posted; stream->done++) {
-            { LOCKED; work = stream->queue.front(); stream->queue.pop_front(); }
-            work();
+static void serve(CUstream stream) {
+    for (LOCKED;;) {
+        stream->kicked.wait(guard, [&] { return stream->done < stream->posted; });
+        if (!stream->kicked.wait_for(guard, std::chrono::seconds(1), [&] { return stream->done < stream->wanted; }))
+            stream->wanted = stream->posted;
+        for (count_work(1); stream->done < stream->wanted; stream->done++, progressed.notify_all()) {
+            Work work = stream->queue.front();
+            stream->queue.pop_front();
+            guard.unlock();
+            if (!trapped)
+                work();
+            guard.lock();
         }
         count_work(-1);
     }
-    return trapped ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+}
+
+static CUresult post(CUstream stream, Work work) {
+    stream = real(stream);
+    if (stream->capture)
+        return stream->capture->push_back(work), CUDA_SUCCESS;
+    if (!stream->posted++)
+        std::thread(serve, stream).detach();
+    stream->queue.push_back(work), stream->kicked.notify_one();
+    return CUDA_SUCCESS;
+}
+
+static CUresult drain(CUstream stream, size_t posted, bool blocks = true) {
+    LOCKED;
+    stream->wanted = std::max(stream->wanted, posted), stream->kicked.notify_one();
+    progressed.wait(guard, [&] { return !blocks || trapped || stream->done >= posted; });
+    return trapped ? CUDA_ERROR_LAUNCH_FAILED : stream->done < posted ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 static CUresult map(CUdeviceptr *address, Allocation allocation) {
@@ -121,6 +142,8 @@ static CUresult unmap(CUdeviceptr address, bool imported) {
     IN_CONTEXT;
     auto found = allocations.find(address);
     REQUIRE(found != allocations.end() && imported == bool(found->second.origin.pid), INVALID_VALUE);
+    if (!imported && flock(found->second.fd, LOCK_EX | LOCK_NB))
+        fputs("cuMemFree of memory that another process has mapped\n", stderr), abort();
     munmap((void *)address, found->second.bytes);
     close(found->second.fd);
     allocations.erase(found);
@@ -209,9 +232,9 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle exported, unsig
     REQUIRE(handle.pid != getpid(), INVALID_CONTEXT);
     REQUIRE(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS && !getenv("FAKE_CUDA_NO_IPC"), PEER_ACCESS_UNSUPPORTED);
     for (auto &[base, other] : allocations)
-        REQUIRE(other.origin.pid != handle.pid || other.origin.base + other.bytes <= handle.base ||
-                handle.base + handle.bytes <= other.origin.base, ALREADY_MAPPED);
+        REQUIRE(other.origin.pid != handle.pid || other.origin.base != handle.base, ALREADY_MAPPED);
     int fd = open(("/proc/" + std::to_string(handle.pid) + "/fd/" + std::to_string(handle.fd)).c_str(), O_RDWR);
+    flock(fd, LOCK_SH);
     return map(address, {handle.bytes, current.back()->device, fd, 0, false, handle});
 }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return unmap(address, true); }
@@ -235,15 +258,22 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 CUresult cuEventCreate(CUevent *event, unsigned) { IN_CONTEXT; *event = new CUevent_st{}; return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { IN_CONTEXT; *event = {real(stream), real(stream)->posted}; return CUDA_SUCCESS; }
 CUresult cuEventSynchronize(CUevent event) { return event->stream ? drain(event->stream, event->posted) : CUDA_SUCCESS; }
+CUresult cuEventQuery(CUevent event) {
+    REQUIRE(!captures || capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL, STREAM_CAPTURE_UNSUPPORTED);
+    return event->stream ? drain(event->stream, event->posted, false) : CUDA_SUCCESS;
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { std::swap(*mode, capture_mode); return CUDA_SUCCESS; }
 
-// The image is the path of a shared object that tests/support/fake_cuda/cupy has compiled.
+// The image is the path of a shared object that the stand-in for CuPy has compiled, or the PTX of a kernel that traps.
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     IN_CONTEXT;
+    if (strstr((const char *)image, "trap;"))
+        return *module = nullptr, CUDA_SUCCESS;
     return (*module = (CUmodule)dlopen((const char *)image, RTLD_NOW)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     IN_CONTEXT;
-    *function = (CUfunction)dlsym(module, (std::string(name) + "_entry").c_str());
+    *function = !module ? &trap : (CUfunction)dlsym(module, (std::string(name) + "_entry").c_str());
     return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
@@ -254,10 +284,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     return post(stream, [=] { trapped = trapped || !function->run(parameter.data(), x, y, threads); });
 }
 
-void fake_begin_capture(CUstream stream) { stream->capture = new std::vector<Work>; }
-void *fake_end_capture(CUstream stream) { auto graph = stream->capture; stream->capture = nullptr; return graph; }
+CUresult fake_launch(CUstream stream, void (*kernel)()) { IN_CONTEXT; return post(stream, kernel); }
+void fake_begin_capture(CUstream stream) { captures++; stream->capture = new std::vector<Work>; }
+void *fake_end_capture(CUstream stream) { captures--; auto graph = stream->capture; stream->capture = nullptr; return graph; }
 void fake_launch_graph(std::vector<Work> *graph, CUstream stream) { LOCKED; for (Work &work : *graph) post(stream, work); }
-size_t fake_pending(CUstream stream) { return real(stream)->posted - real(stream)->done; }
+size_t fake_pending(CUstream stream) { LOCKED; return real(stream)->posted - real(stream)->done; }
 size_t fake_mapped_bytes() {
     LOCKED;
     size_t bytes = 0;

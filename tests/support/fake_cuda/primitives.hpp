@@ -5,7 +5,7 @@
 #include <time.h>
 #include <ucontext.h>
 
-#include "half.h"
+#include "base/half.h"
 
 #define __global__
 #define __forceinline__ inline

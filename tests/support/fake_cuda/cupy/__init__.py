@@ -1,41 +1,62 @@
 """The little of CuPy that acoll and its tests use, on the stand-in driver."""
 
+import functools
+import weakref
+from types import SimpleNamespace
+
 import numpy as np
 
 from cupy import cuda
 from cupy.cuda import runtime
+from cupy.cuda.compiler import RawModule  # noqa: F401
 
 __version__ = "stand-in"
 
 
-class _Memory:
+class _Pool:
+    """It hands out no block twice."""
+
+    def __init__(self):
+        self.unused = []
+
+    def free_all_blocks(self):
+        while self.unused:
+            runtime.free(self.unused.pop())
+
+
+get_default_memory_pool = functools.cache(_Pool)
+
+
+class PooledMemory:
     def __init__(self, nbytes):
         self.ptr, self.device_id, self.nbytes = runtime.malloc(nbytes + 1), runtime.getDevice(), nbytes
         self.__array_interface__ = {"data": (self.ptr, False), "shape": (nbytes,), "typestr": "|u1", "version": 3}
-
-
-class _Pointer:
-    def __init__(self, ptr, device_id):
-        self.ptr, self.device_id = ptr, device_id
+        weakref.finalize(self, get_default_memory_pool().unused.append, self.ptr)
 
 
 class ndarray:
-    """NumPy works out the views, on an array at the device's address that it never reads. Memory is never freed."""
+    """NumPy works out the views, on an array at the device's address that it never reads."""
 
-    def __init__(self, memory, layout):
-        self._memory, self._layout = memory, layout
-        self.data = _Pointer(layout.ctypes.data, memory.device_id)
+    def __init__(self, memory, layout, base=None):
+        self._memory, self._layout, self.base = memory, layout, base
+        self.data = SimpleNamespace(ptr=layout.ctypes.data, device_id=memory.device_id, mem=memory)
         self.shape, self.strides, self.dtype, self.nbytes = layout.shape, layout.strides, layout.dtype, layout.nbytes
+
+    def _view(self, layout):
+        return ndarray(self._memory, layout, self if self.base is None else self.base)
+
+    def view(self, dtype):
+        return self._view(self._layout.view(dtype))
 
     def __len__(self):
         return len(self._layout)
 
     def __getitem__(self, index):
-        return ndarray(self._memory, self._layout[index])
+        return self._view(self._layout[index])
 
     @property
     def T(self):
-        return ndarray(self._memory, self._layout.T)
+        return self._view(self._layout.T)
 
     def __dlpack_device__(self):
         return 2, self.data.device_id
@@ -65,7 +86,7 @@ class ndarray:
 
 
 def empty(shape, dtype=float):
-    memory = _Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    memory = PooledMemory(int(np.prod(shape)) * np.dtype(dtype).itemsize)
     return ndarray(memory, np.ndarray(shape, dtype, np.asarray(memory)))
 
 

@@ -5,8 +5,13 @@ library = ctypes.CDLL("libcuda.so.1")
 memcpyDefault = 4
 
 
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
 def call(name, *arguments):
-    assert getattr(library, name)(*(word(a) if isinstance(a, int) else a for a in arguments)) == 0, name
+    if code := getattr(library, name)(*(word(a) if isinstance(a, int) else a for a in arguments)):
+        raise CUDARuntimeError(f"{name} failed with {code}")
 
 
 def fetch(name, *arguments):

@@ -1,0 +1,66 @@
+"""The engine's reading of a call with device buffers. It is shown arrays at the device's addresses, and reads none."""
+
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+from acollpy.cuda.views import View, with_memory
+from acollpy.model.arguments import Arguments, Buffer
+from acollpy.runtime.engine import calls
+
+
+class Side(NamedTuple):
+    """Data in a device array. `items` is as in `calls.describe`, and None if the data is contiguous from `address`."""
+
+    view: View
+    address: int
+    nbytes: int
+    items: tuple[int, int, MPI.Datatype] | bool | None
+
+
+class Prepared(NamedTuple):
+    """A side is None if this rank has none, as with the input in place, or else `on_host` is set."""
+
+    block: int
+    element: int
+    op: int
+    root: int
+    nbytes: int
+    moved: int
+    send: Side | None
+    receive: Side | None
+    on_host: bool
+
+    @property
+    def sides(self) -> list[Side]:
+        return [side for side in (self.receive, self.send) if side]
+
+    @property
+    def packs(self) -> bool:
+        return any(side.items for side in self.sides)
+
+
+def is_in_place(call: Arguments) -> bool:
+    return call.sbuf is None or call.sbuf is MPI.IN_PLACE
+
+
+def prepare(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Prepared:
+    """Raises what the call would on the host. Printing the arrays would crash, so no frame of a traceback holds one."""
+    block, element, op, root, nbytes, moved, send, receive = calls.describe(_shown(call, sent, received), rank, size)
+    sent = received if is_in_place(call) else sent
+    on_host = bool((send and not sent) or (receive and not received))
+    sides = Side(sent, *send) if sent and send else None, Side(received, *receive) if received and receive else None
+    return Prepared(block, element, op, root, nbytes, moved, *sides, on_host)
+
+
+def _shown(call: Arguments, sent: View | None, received: View | None) -> Arguments:
+    both = [_at_its_address(call.rbuf, received)]
+    both.append(both[0] if call.sbuf is call.rbuf else _at_its_address(call.sbuf, sent))
+    return call._replace(sbuf=both[1], rbuf=both[0])
+
+
+def _at_its_address(buffer: Buffer, view: View | None) -> Buffer:
+    if view is None:
+        return buffer
+    low, high = view.span()
+    return with_memory(buffer, view.over(MPI.buffer.fromaddress(low, high - low) if view.nbytes else bytearray()))

@@ -1,0 +1,2 @@
+def getVersion():
+    return 12, 9
