@@ -104,6 +104,7 @@ bool context_attach(struct context *context, const int *ranks, const uint32_t *a
 void context_drop_area(struct context *context);
 void context_list_nodes(struct context *context, int *node_of);
 int context_absent(struct context *context, int *ranks);
+int context_lost_rank(struct context *context);
 void context_give_up(struct context *context);
 void context_leave(struct context *context);
 
@@ -131,6 +132,8 @@ struct mpi_constants {
     uintptr_t in_place, byte, null_type, null_comm, comm_self, types[TYPE_OTHER], ops[OP_AVG];
 };
 const char *mpi_bind(const char *extension_path, const struct mpi_constants *constants);
+/* Lets the library move this process's pending messages. */
+void mpi_progress(void);
 
 struct xpmem_addr {
     int64_t apid;

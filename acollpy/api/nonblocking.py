@@ -39,6 +39,11 @@ def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments,
         assert isinstance(comm, MPI.Comm)
         stats.count(call.collective, "mpi", "mpi", 0)
         return requests.post(comm, call, "intercommunicators and excluded ones go to the MPI library")
+    if on_device and call.strict:
+        from acollpy.cuda.requests import is_foreign
+
+        if is_foreign(call):  # The library may know the memory, if CUDA doesn't.
+            return None
     context, threaded = binding.owner, MPI.Query_thread() == MPI.THREAD_MULTIPLE
     forced = None if call.algorithm is None else catalog.parse(call.collective, call.algorithm, None).name
     if block := binding.intercept if comm is not binding else None:
@@ -61,11 +66,10 @@ def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments,
 
 
 def _question(context: Context, call: Arguments, on_device: bool) -> Question:
+    describe: Callable[[Arguments, int, int], tuple[Any, ...]] = calls.describe
     if on_device:
-        from acollpy.cuda.requests import question_for
-
-        return question_for(call, context.size)
-    _, element, op, root, nbytes, *_ = calls.describe(call, context.rank, context.size)
+        from acollpy.cuda.requests import describe
+    _, element, op, root, nbytes, *_ = describe(call, context.rank, context.size)
     return Question(call.collective, nbytes, element, op, root)
 
 
@@ -96,7 +100,7 @@ def _as_task(
     if on_device:
         from acollpy.cuda.requests import after_posted_work
 
-        make = after_posted_work(kept, context, make)
+        make = after_posted_work(kept, make)
 
     def task() -> None:
         try:
@@ -135,7 +139,7 @@ def _in_library(
     if on_device:
         from acollpy.cuda.requests import on_host
 
-        call, copy_back = on_host(call, context.rank)
+        call, copy_back = on_host(call, context.rank, size)
     stats.count(call.collective, "mpi", "mpi", question.nbytes)
     if question.op == elements.OTHER_OPERATION:
         request = calls.adopt_request(binding, call, *requests.start(comm, call, why))

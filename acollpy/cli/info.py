@@ -112,7 +112,8 @@ def _cuda() -> Iterator[Row]:
     name = driver.text("cuDeviceGetName", 256, 256, home.device).partition(b"\0")[0].decode()
     yield "CUDA", f"{count} GPU(s), the first a {name}; driver for CUDA {version // 1000}.{version % 1000 // 10}"
     with home:
-        parts = {"GPU kernels": kernels.failure(home, "direct.cu"), "NCCL": team.nccl_missing(), "MPI on GPUs": aware.missing()}
+        no_kernels = kernels.failure(home, "direct.cu")
+    parts = {"GPU kernels": no_kernels, "NCCL": team.nccl_missing(), "MPI on GPUs": aware.missing()}
     for part, obstacle in parts.items():
         yield part, f"missing: {obstacle}" if obstacle else "found"
 

@@ -14,10 +14,10 @@ from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, packing
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
-from acollpy.cuda.prepared import Prepared, is_in_place, prepare
+from acollpy.cuda.prepared import Prepared, is_in_place, prepare, views_of
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.team import Team, team_of
-from acollpy.cuda.views import ForeignMemory, View, view_of
+from acollpy.cuda.views import ForeignMemory, View
 from acollpy.model.arguments import Arguments
 from acollpy.model.collectives import InPlace, Shape
 from acollpy.model.errors import Error
@@ -41,7 +41,7 @@ _EMPTY = "its buffers are empty"
 def run(comm: Any, call: Arguments) -> bool:
     """False, with nothing done, if a wrapped communicator is given memory that CUDA doesn't know."""
     try:
-        sent, received = _views(call)
+        sent, received = views_of(call)
         if sent is None and received is None:
             raise ForeignMemory(f"a buffer of {call.collective} is neither in host memory nor in CUDA's")
         _run(comm, call, sent, received)
@@ -49,8 +49,10 @@ def run(comm: Any, call: Arguments) -> bool:
         if call.strict:
             return False
         raise
-    except CudaError:
+    except CudaError as error:
         flagged.check()
+        if driver.causes:
+            raise driver.causes[0] from error
         raise
     return True
 
@@ -58,18 +60,13 @@ def run(comm: Any, call: Arguments) -> bool:
 def between_groups(call: Arguments, library_call: Callable[[Arguments], None]) -> None:
     """Make a call on an intercommunicator."""
     try:
-        sent, received = _views(call)
+        sent, received = views_of(call)
     except ForeignMemory:
         sent = received = None
     if sent is None and received is None:
         library_call(call)
     else:
         mirror.run(call, sent, received, library_call)
-
-
-def _views(call: Arguments) -> tuple[View | None, View | None]:
-    received = view_of(call.rbuf, "rbuf" if "rbuf" in call.row.parameters else "buf")
-    return received if call.sbuf is call.rbuf else view_of(call.sbuf, "sbuf"), received
 
 
 def _run(comm: Any, call: Arguments, sent: View | None, received: View | None) -> None:
@@ -169,7 +166,7 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
             raise
     if refusal:
         raise refusal
-    team.warn_of_staging()
+    team.warn_of_staging(call.strict)
     return None
 
 
@@ -189,7 +186,7 @@ def _leave(gpu: Gpu, call: Arguments, found: Prepared) -> None:
 
 def _waits(call: Arguments, found: Prepared) -> bool:
     """MPI's result is complete on return, and a program may go on in another stream than the one that was guessed."""
-    return call.strict or found.packs or streams.is_aside() or any(side.view.guessed for side in found.sides)
+    return call.strict or found.packs or bool(streams.current_mark()) or any(side.view.guessed for side in found.sides)
 
 
 def _job(team: Team, call: Arguments, found: Prepared, stream: int) -> Job:
@@ -211,7 +208,7 @@ def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, stream: int
     job, capturing = _job(team, call, found, stream), driver.is_capturing(stream)
     while True:
         try:
-            name = team.choose(question, call.algorithm)
+            name = team.choose(question, call.algorithm, streams.current_mark())
             if capturing:
                 _check_capture(team, name, name == "nccl" and nccl.needs_copy(job))
         except Exception as error:  # A selector may raise anything.
@@ -219,6 +216,8 @@ def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, stream: int
             team.link.agree(job._replace(algorithm="refused"))
             return error
         algorithm, transport = _ALGORITHMS[name]
+        if name in SPINNING:
+            streams.await_turn(gpu, team.link.pauses())
         try:
             if found.packs:
                 with packing.packed(found, job._replace(algorithm=name)) as packed:

@@ -1,6 +1,7 @@
 """The part of the CUDA driver API that acoll uses.
 
-It is bound directly: CuPy's binding lacks buffer ids and address ranges, and torch's tensors should need no CuPy.
+It is bound here so that `staged` needs nothing but the driver. Not every library of GPU arrays brings NVIDIA's
+cuda-bindings: CuPy up to 14.2 doesn't. CuPy's own binding lacks buffer ids and address ranges.
 """
 
 import functools
@@ -45,6 +46,8 @@ int cuStreamWaitEvent(uintptr_t, uintptr_t, unsigned);
 int cuEventCreate(uintptr_t *, unsigned);
 int cuEventRecord(uintptr_t, uintptr_t);
 int cuEventSynchronize(uintptr_t);
+int cuEventQuery(uintptr_t);
+int cuThreadExchangeStreamCaptureMode(int *);
 int cuModuleLoadData(uintptr_t *, const char *);
 int cuModuleGetFunction(uintptr_t *, uintptr_t, const char *);
 int cuLaunchKernel(uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, uintptr_t,
@@ -63,11 +66,15 @@ CONSTANTS = {
     "CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS": 1,
     "CU_STREAM_NON_BLOCKING": 1,
     "CU_EVENT_DISABLE_TIMING": 2,
+    "CU_STREAM_CAPTURE_MODE_RELAXED": 2,
+    "CUDA_ERROR_NOT_READY": 600,
 }
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _ATTRIBUTES = [value for name, value in CONSTANTS.items() if name.startswith("CU_POINTER_ATTRIBUTE")]
 
 ffi = cffi.FFI()
+# Why acoll has ended this process's use of a GPU. Every later error of the driver's is a consequence.
+causes: list[Error] = []
 
 
 class CudaError(Error):
@@ -115,7 +122,11 @@ def missing() -> str | None:
 
 
 def call(function: str, *arguments: object) -> None:
-    if code := getattr(_library(), function)(*arguments):
+    _check(function, getattr(_library(), function)(*arguments))
+
+
+def _check(function: str, code: int) -> None:
+    if code:
         name = ffi.new("const char **")
         unknown = _library().cuGetErrorName(code, name)
         raise CudaError(f"{function} failed with {code if unknown else os.fsdecode(ffi.string(name[0]))}")
@@ -166,6 +177,13 @@ def copy(target: int, source: int, nbytes: int, stream: int) -> None:
 
 def finish(stream: int) -> None:
     call("cuStreamSynchronize", stream)
+
+
+def has_happened(event: int) -> bool:
+    if (code := _library().cuEventQuery(event)) == CONSTANTS["CUDA_ERROR_NOT_READY"]:
+        return False
+    _check("cuEventQuery", code)
+    return True
 
 
 def is_capturing(stream: int) -> bool:

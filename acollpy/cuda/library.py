@@ -3,7 +3,7 @@
 import numpy as np
 from mpi4py import MPI
 
-from acollpy.cuda import driver
+from acollpy.cuda import driver, streams
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import OPS, Job
 from acollpy.cuda.team import Team
@@ -28,4 +28,6 @@ def run(team: Team, _gpu: Gpu, job: Job) -> None:
         "op": OPS[job.op],
         "root": job.root,
     }
-    original(job.row.method)(team.link.context.bootstrap.comm, *(values[name] for name in job.row.parameters))
+    status = team.link.context.status
+    comm = MPI.Intracomm(MPI.Comm.fromhandle(status.network if streams.current_mark() else status.comm))
+    original(job.row.method)(comm, *(values[name] for name in job.row.parameters))

@@ -4,13 +4,16 @@ import pickle
 import struct
 import weakref
 import zlib
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
+from acollpy.base import pacing
 from acollpy.cuda.job import Job
 from acollpy.model import elements
-from acollpy.model.errors import MismatchError
+from acollpy.model.errors import CollectiveTimeout, Error, MismatchError, PeerLostError
+from acollpy.runtime import failures
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls, lib
 from acollpy.runtime.selection import ACROSS_NODES, ON_NODE
@@ -20,6 +23,8 @@ T = TypeVar("T")
 # The fields of `struct signature`, but for its history.
 _FIELDS = ("bytes", "algorithm", "root", "collective", "element", "op")
 _SIGNATURE = struct.Struct("QIiBBB5x")
+# Seconds. A peer that has failed since may have done its part first.
+_GRACE = 1.0
 NOTE_BYTES = 184
 _HEADER_BYTES = _SIGNATURE.size + NOTE_BYTES
 
@@ -28,6 +33,7 @@ class Link:
     def __init__(self, context: Context) -> None:
         self.context: Context = weakref.proxy(context)
         self.rank, self.size, self.one_node = context.rank, context.size, len(context.topology.nodes) == 1
+        self.name = context.name
         self._compares = self.one_node or context.selection.settings.check
         self._mine, self._all = bytearray(_HEADER_BYTES), bytearray(_HEADER_BYTES * self.size)
         self._arrays = np.frombuffer(self._mine, np.uint8), np.frombuffer(self._all, np.uint8)
@@ -66,12 +72,25 @@ class Link:
             return reason
         return next(f"on rank {rank}, {reason}" for rank, reason in enumerate(reasons) if reason)
 
-    def give_up(self) -> None:
-        """After an error that only this rank has seen: its peers get a PeerLostError rather than wait."""
-        context = self.context
-        if not context.status.failure.fault:
-            context.status.failure.fault, context.status.failure.call = lib.FAULT_INTERRUPTED, context.status.calls
-            context.leave()
+    @property
+    def timeout(self) -> float:
+        return float(self.context.status.rules.timeout)
+
+    def pauses(self) -> Iterator[float]:
+        """For a wait outside the engine. A peer may be blocked in a message to this rank."""
+        for waited in pacing.pauses():
+            yield waited
+            lib.mpi_progress()
+
+    def trouble(self, what: str, waited: float, timeout: float) -> Error | None:
+        """Why a wait outside the engine has to end, if it has to. Any thread may ask."""
+        if waited >= _GRACE and (rank := self.context.lost_rank()) >= 0:
+            return PeerLostError(
+                f"{what} on {self.name}: rank {rank} has died or given up. See its own output for why."
+            )
+        if timeout and waited >= timeout:
+            return CollectiveTimeout(f"{what} on {self.name}: {failures.timed_out([], timeout)}.")
+        return None
 
     def _allgather(self, mine: Any, everybody: Any) -> None:
         try:

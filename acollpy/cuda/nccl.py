@@ -1,7 +1,10 @@
 """The `nccl` algorithm, through CuPy's binding."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from acollpy.catalog.device import NCCL_OPS, NCCL_TYPES, as_real
@@ -9,12 +12,12 @@ from acollpy.cuda import driver
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.team import Team
+from acollpy.cuda.watchdog import Watchdog
 
 _BYTE = NCCL_TYPES["uint8"]
 
 
-def _connect(team: Team) -> Any:
-    """NCCL takes the device of the current context."""
+def _connect(team: Team, gpu: Gpu) -> Watchdog:
     from cupy.cuda import nccl
 
     name = communicator = reason = None
@@ -24,13 +27,32 @@ def _connect(team: Team) -> Any:
         reason = str(error)
     if name := team.link.share(name)[0]:
         try:
-            communicator = nccl.NcclCommunicator(team.size, name, team.rank)
-            keep_for_good(communicator)  # Destroying it would wait for ranks that may be gone.
+            communicator = _interruptibly(team, gpu, lambda: nccl.NcclCommunicator(team.size, name, team.rank))
         except nccl.NcclError as error:
             reason = str(error)
     if reason := team.link.objection(reason):
         raise Unavailable(f"NCCL can't connect the ranks: {reason}")
-    return communicator
+    return Watchdog(gpu, communicator)
+
+
+def _interruptibly(team: Team, gpu: Gpu, make: Callable[[], object]) -> object:
+    """A communicator that is being made can't be aborted, so a thread makes it, and may be left behind."""
+    made: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            with gpu:  # NCCL takes the device of the current context.
+                keep_for_good(communicator := make())  # Destroying it would wait for ranks that may be gone.
+            made.set_result(communicator)
+        except Exception as error:
+            made.set_exception(error)
+
+    threading.Thread(target=run, name="acoll-nccl-set-up", daemon=True).start()
+    pauses = team.link.pauses()
+    while not made.done():
+        if error := team.link.trouble("setting up NCCL", next(pauses), team.link.timeout):
+            raise error
+    return made.result()
 
 
 def needs_copy(job: Job) -> bool:
@@ -40,13 +62,15 @@ def needs_copy(job: Job) -> bool:
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:
     team.link.agree(job)
-    launch = functools.partial(_LAUNCHES[job.row.name], team.resource("nccl", _connect), team.rank)
-    if needs_copy(job):
-        with gpu.temporary(job.block * job.inputs, job.stream) as copy:
+    watchdog = team.resource("nccl", functools.partial(_connect, gpu=gpu))
+    with contextlib.ExitStack() as stack:
+        if needs_copy(job):
+            copy = stack.enter_context(gpu.temporary(job.block * job.inputs, job.stream))
             driver.copy(copy, job.source, job.block * job.inputs, job.stream)
-            launch(job._replace(source=copy, waits=True))
-    else:
-        launch(job)
+            job = job._replace(source=copy, waits=True)
+        if not driver.is_capturing(job.stream):
+            stack.enter_context(watchdog.watching(team.link, job))
+        _LAUNCHES[job.row.name](watchdog.communicator, team.rank, job)
 
 
 def _reduction(job: Job) -> tuple[int, int, int, int]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mpi4py import MPI
 
-from acollpy.cuda.views import View, with_memory
+from acollpy.cuda.views import View, view_of, with_memory
 from acollpy.model.arguments import Arguments, Buffer
 from acollpy.runtime.engine import calls
 
@@ -42,6 +42,12 @@ class Prepared(NamedTuple):
 
 def is_in_place(call: Arguments) -> bool:
     return call.sbuf is None or call.sbuf is MPI.IN_PLACE
+
+
+def views_of(call: Arguments) -> tuple[View | None, View | None]:
+    """Of sbuf and rbuf."""
+    received = view_of(call.rbuf, "rbuf" if "rbuf" in call.row.parameters else "buf")
+    return received if call.sbuf is call.rbuf else view_of(call.sbuf, "sbuf"), received
 
 
 def prepare(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Prepared:

@@ -1,18 +1,21 @@
 """The GPUs of a communicator's ranks, and which algorithms can run on them. All ranks come to the same findings."""
 
+import copy
 import functools
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from acollpy.catalog.device import SPINNING
 from acollpy.cuda import aware, driver, gpu, ipc, kernels
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.link import Link
+from acollpy.cuda.streams import Mark
+from acollpy.runtime import failures
 from acollpy.runtime.context import Context
 from acollpy.runtime.selection import Decision, Question
 from acollpy.tuning import builtin
@@ -41,7 +44,7 @@ class Team:
         self.borrowers: list[bytes] = []
         self._fell_back = False
         self._compiled: set[tuple[str, str]] = set()
-        self._selection, self._has_mpi = context.selection, context.bootstrap.comm is not None
+        self._selection, self._has_mpi = context.selection, bool(context.status.comm)
         self._choices: dict[Hashable, Decision] = {}
         self._basis: tuple[object, object] = (None, None)
         self._held: dict[Hashable, tuple[bytes, Any]] = {}
@@ -104,16 +107,27 @@ class Team:
     def rule_out(self, name: str, reason: str) -> None:
         self._rule_out({name: reason})
 
-    def choose(self, question: Question, algorithm: str | None) -> str:
-        selection, key = self._selection, (question, algorithm)
+    def choose(self, question: Question, algorithm: str | None, mark: Mark | None) -> str:
+        """`mark` is that of a nonblocking call."""
+        selection, key = self._selection, (question, algorithm, mark and mark.ordered)
         given, selector = self._basis
         if given is not selection.given or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
             self._basis, self._choices = (selection.given, selection.selector), {}
-        decision = self._choices.get(key) or self._choices.setdefault(key, selection.decide(question, algorithm))
+        decision = self._choices.get(key) or self._choices.setdefault(key, self._decide(question, algorithm, mark))
         self._fell_back = decision.spec.name == "staged" and decision.source == builtin().source
         return decision.spec.name
 
-    def warn_of_staging(self) -> None:
+    def _decide(self, question: Question, algorithm: str | None, mark: Mark | None) -> Decision:
+        barred = {}
+        if mark and not self.link.context.status.network:
+            barred["mpi"] = "the program may use the communicator while a nonblocking call is under way"
+        if mark and not mark.ordered:
+            barred |= dict.fromkeys(SPINNING, "it needs one order of calls on all ranks, which MPI doesn't promise")
+        selection = copy.copy(self._selection)
+        selection.unavailable = {(name, "cuda"): why for name, why in barred.items()} | selection.unavailable
+        return selection.decide(question, algorithm)
+
+    def warn_of_staging(self, strict: bool) -> None:
         """After a call. Once in a process, and only if the algorithm that suits these ranks lacks something."""
         if _warned.is_set() or self.rank or not self._fell_back:
             return
@@ -121,7 +135,7 @@ class Team:
         if reason := self._selection.unavailable.get((name, "cuda")):
             _warned.set()
             words = f"GPU buffers go through host memory, which is slow, since {name!r} can't run: {reason}"
-            warnings.warn(words, RuntimeWarning, stacklevel=2)
+            failures.warn(words, strict)
 
     def compile(self, file: str, job: Job) -> None:
         """Collective the first time, so that all learn of a failure, and no kernel spins while a peer compiles."""
@@ -153,7 +167,7 @@ class Team:
     def give_up(self, error: BaseException) -> None:
         """The ranks may be out of step, so no other communicator inherits the resources."""
         self._held.clear()
-        self.link.give_up()
+        self.link.context.give_up(error)
 
 
 def _leave_behind(held: dict[Hashable, tuple[bytes, Any]]) -> None:

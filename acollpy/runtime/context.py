@@ -93,6 +93,16 @@ class Context:
         """Tell the node's other ranks that this one makes no more calls. MPI_Finalize does that by itself."""
         lib.context_leave(self._engine)
 
+    def give_up(self, error: BaseException) -> None:
+        """After an error that only this rank has seen: its peers get a PeerLostError rather than wait."""
+        if isinstance(error, Error):
+            self._error = self._error or failures.again(error, self.name)
+        lib.context_give_up(self._engine)
+
+    def lost_rank(self) -> int:
+        """A rank of this node that has died or given up, or -1. Any thread may ask."""
+        return int(lib.context_lost_rank(self._engine))
+
     def check(self) -> None:
         """Raise the failure that broke the context, if one has."""
         if self.status.failure.fault:

@@ -119,7 +119,7 @@ class Shadowing:
     def _on_host(self, call: Arguments) -> Flat:
         from acollpy.cuda.requests import on_host
 
-        copied, copy_back = on_host(call, self._context.rank)
+        copied, copy_back = on_host(call, self._context.rank, self._context.size)
         flat = flatten(copied, self._context.rank, self._context.size)
         if flat is None or flat.by_library:
             raise TypeError("here allreduce takes GPU buffers only with a predefined op; copy them to the host")

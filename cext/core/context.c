@@ -7,6 +7,8 @@
 
 enum { KEPT_SCRATCH = 32 << 20 };
 
+pthread_mutex_t context_closing = PTHREAD_MUTEX_INITIALIZER;
+
 static void clear(struct context *context) {
     *context = (struct context){.rank = context->rank,
                                 .size = context->size,
@@ -184,12 +186,16 @@ void context_close(struct context *context) {
         free_scratch(&context->scratch[k]);
     context_leave(context);
     bool attached = context->areas && context->node->pid == getpid();
+    if (attached)
+        pthread_mutex_lock(&context_closing);
     for (int k = 0; attached && k < context->member_count; k++)
         if (k != context->me)
             atomic_fetch_add_explicit(&context->areas[k]->released, 1, memory_order_release);
     /* If this rank gave up halfway, there is no telling who has attached, and the area is never used again. */
     give_back_area(context, attached ? context->member_count - 1 : NODE_RANKS);
     clear(context);
+    if (attached)
+        pthread_mutex_unlock(&context_closing);
     if (status.failure.fault)
         context->status = status;
 }

@@ -1,6 +1,8 @@
 /* A rank's state for one communicator. Ranks of the same node are its *members*, numbered from 0 in rank order; on
  * one node a member's number is its rank. */
 #pragma once
+#include <pthread.h>
+
 #include "core/call.h"
 #include "node/node.h"
 #include "os/maps.h"
@@ -85,6 +87,8 @@ struct context *context_create(int rank, int size);
 
 /* Releases memory, and keeps the structure, which is then as good as new unless it has failed. */
 void context_close(struct context *context);
+/* Keeps context_close away from a thread that looks at a context from outside its calls. */
+extern pthread_mutex_t context_closing;
 void context_destroy(struct context *context);
 
 static inline bool context_spans_nodes(const struct context *context) { return context->member_count < context->size; }

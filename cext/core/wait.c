@@ -37,6 +37,20 @@ static bool process_is_gone(int pid) {
     return name_end && name_end[1] && (name_end[2] == 'Z' || name_end[2] == 'X');
 }
 
+int context_lost_rank(struct context *context) {
+    int lost = -1;
+    pthread_mutex_lock(&context_closing);
+    for (int k = 0; context->areas && k < context->member_count; k++) {
+        const struct area *area = context->areas[k];
+        bool gone = k != context->me && context->status.rules.watches_processes &&
+                    process_is_gone(context->members[k].peer->process->pid);
+        if (k != context->me && (atomic_load(&area->failed) || (gone && !atomic_load(&area->left))))
+            lost = context->members[k].rank;
+    }
+    pthread_mutex_unlock(&context_closing);
+    return lost;
+}
+
 /* Finds a mismatch with a member that this rank isn't waiting for. Until this rank posts again, nobody can reuse the
  * slot of its current step. */
 static bool calls_agree(struct context *context) {

@@ -99,9 +99,6 @@ enum { MPI_PIECE = 1 << 30 };
 
 mpi_copy_function mpi_never_copy;
 
-/* Lets the library move this process's pending messages. */
-void mpi_progress(void);
-
 static inline mpi_handle mpi_read_handle(const void *address) {
     return mpi.is.handle_bytes == 4 ? *(const uint32_t *)address : *(const uintptr_t *)address;
 }

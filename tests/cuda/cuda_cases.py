@@ -274,7 +274,9 @@ def every_collective_takes_device_buffers(comm):
         method = getattr(acoll.wrap(comm), row.method) if wrapped else functools.partial(getattr(acoll, row.name), comm)
         method(*layout.arguments(arrays, MPI.IN_PLACE, MPI.FLOAT), **{"root": comm.size - 1} if row.rooted else {})
         layout.views(on_host)[1][:] = np.concatenate([np.empty(0), *layout.expected(data)])
-        assert all(np.array_equal(a.get(), b) for a, b in zip(arrays, on_host, strict=True)), (row.name, in_place)
+        end = sum(layout.received) if in_place and row.reduces else None  # MPI leaves the rest undefined.
+        for array, wanted in zip(arrays, on_host, strict=True):
+            assert np.array_equal(array.get()[:end], wanted[:end]), (row.name, in_place, wrapped)
 
 
 def ranks_may_mix_host_and_device_buffers(comm):
@@ -344,6 +346,7 @@ def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(c
 
     calls = [
         lambda x: acoll.wrap(comm).Allreduce(MPI.IN_PLACE, x),
+        lambda x: acoll.wrap(comm).Iallreduce(MPI.IN_PLACE, x).Wait(),
         lambda x: acoll.allreduce(comm, None, nameless(x)),
         lambda x: acoll.allreduce(comm, None, [MPI.buffer.fromaddress(x.data.ptr, x.nbytes), MPI.FLOAT]),
         lambda x: acoll.allreduce(comm, None, OnlyDlpack(x)),
@@ -351,7 +354,7 @@ def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(c
     stream, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
     for algorithm in algorithms(comm):
         for number, call in enumerate(calls):
-            acoll.set_selector(comm, lambda _, name=algorithm: name)
+            acoll.set_selector(comm, None if number == 1 else lambda _, name=algorithm: name)
             with stream:
                 x = cupy.asarray(np.ones(100, np.float32))
                 cuda_kit.keep_busy()
@@ -377,6 +380,15 @@ def launches_keep_the_order_of_posting(comm):
             for request in reversed(requests):
                 request.wait()
         assert all((x.get() == comm.size**3).all() for _, x in pairs)
+
+
+def mpis_nonblocking_calls_may_be_posted_in_any_order(comm):
+    with duplicate(comm, ACOLL_TIMEOUT=30) as first, duplicate(comm, ACOLL_TIMEOUT=30) as second:
+        pairs = [(acoll.wrap(other), cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
+        for other, x in pairs:
+            other.Allreduce(MPI.IN_PLACE, x)
+        MPI.Request.Waitall([other.Iallreduce(MPI.IN_PLACE, x) for other, x in pairs[:: -1 if comm.rank else 1]])
+        assert all((x.get() == comm.size**2).all() for _, x in pairs)
 
 
 def memory_may_be_freed_after_any_call(comm):

@@ -14,6 +14,7 @@ ANYWHERE = [
     "wrong_buffers_are_refused_as_on_the_host",
     "every_form_of_buffer_means_what_it_does_on_the_host",
     "the_other_calls_are_staged",
+    "every_collective_takes_device_buffers",
     "ranks_may_mix_host_and_device_buffers",
     "ranks_that_disagree_get_an_error",
     "calls_follow_the_stream_that_fills_the_input",
@@ -24,13 +25,24 @@ ANYWHERE = [
     "communicators_leave_no_memory_behind",
 ]
 LONG = ["large_buffers_go_in_chunks", "kernels_follow_numpy_for_every_type"]
-SEPARATE = ["flagged_kernels_leave_the_host_free_and_replay_in_graphs"]
+SEPARATE = [
+    "flagged_kernels_leave_the_host_free_and_replay_in_graphs",
+    "launches_keep_the_order_of_posting",
+    "mpis_nonblocking_calls_may_be_posted_in_any_order",
+]
 NODES = "nodes_are_joined_by_nccl_or_staging"
 # The faults of a job, by its GPUs. Some leave the process unfit for more.
 FAULTS = {
     "NCCL": (
         2,
         "only_a_rank_that_launches_a_kernel_compiles_it",
+        "waiting_for_nccl_keeps_mpi_going",
+        "nccl_gives_up_on_a_rank_that_stays_away",
+        "nccl_can_be_interrupted",
+        "an_error_inside_nccl_is_raised",
+        "nccl_notices_a_peer_that_fails_before_its_launch",
+        "nccl_gives_up_on_its_own_set_up",
+        "a_result_that_nccl_never_wrote_cannot_be_used",
     ),
     "one GPU": (
         1,

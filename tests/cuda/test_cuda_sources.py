@@ -94,8 +94,9 @@ def test_without_a_driver_the_host_is_untouched_and_device_buffers_are_refused()
         with pytest.raises(TypeError, match="rbuf says that it is in GPU memory, but .* driver"):
             acoll.allreduce(comm, None, claims)
         acoll.wrap(comm).Allreduce(MPI.IN_PLACE, claims)
+        acoll.wrap(comm).Iallreduce(MPI.IN_PLACE, claims).Wait()
         acoll.allreduce(comm, None, [MPI.buffer(x), MPI.DOUBLE])
-        assert (x == 8).all()
+        assert (x == 16).all()
         """,
         env={"CUDA_VISIBLE_DEVICES": ""},
     )

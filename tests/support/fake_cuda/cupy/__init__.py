@@ -41,6 +41,7 @@ class ndarray:
         self._memory, self._layout, self.base = memory, layout, base
         self.data = SimpleNamespace(ptr=layout.ctypes.data, device_id=memory.device_id, mem=memory)
         self.shape, self.strides, self.dtype, self.nbytes = layout.shape, layout.strides, layout.dtype, layout.nbytes
+        self.itemsize = layout.itemsize
 
     def _view(self, layout):
         return ndarray(self._memory, layout, self if self.base is None else self.base)
