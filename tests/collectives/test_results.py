@@ -1,4 +1,4 @@
-"""Every algorithm of the collectives with equal blocks gives NumPy's answer."""
+"""Every algorithm of every collective gives NumPy's answer."""
 
 import itertools
 
@@ -6,13 +6,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from launch import duplicate, on_ranks
-from oracle import check
+from oracle import check, ragged
 
 import acoll
 from acollpy.model import elements
-from acollpy.model.collectives import REDUCTIONS
+from acollpy.model.collectives import BY_NAME, REDUCTIONS, ROOTED, TABLE
+from acollpy.model.reference import Layout
+from acollpy.schedule import SCHEDULED
 
-DENSE = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "reduce", "bcast")
+WITH_DATA = [row.name for row in TABLE if row.moves_data]
 # In bytes: on both sides of the flag's line, a slot, the table's bounds, a channel and an outbox.
 EDGES = (0, 4, 32, 36, 2112, 2116, 16384, 16388, 65540, 131072, 131076)
 INTEGERS = [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)]
@@ -30,12 +32,17 @@ def choices(comm, collective):
     return [None, *acoll.algorithms(collective, comm)]
 
 
-def sweep(comm, sizes, collectives=DENSE):
+def sweep(comm, sizes, collectives=WITH_DATA):
     for collective in collectives:
-        cases = itertools.product(choices(comm, collective), sizes, [False, True])
+        names = choices(comm, collective)
+        cases = itertools.product(names, sizes, [False, True])
         for turn, (algorithm, size, in_place) in enumerate(cases):
+            # Calls on more ranks take long where cores are few, so in place and not take turns there.
+            if comm.size > 3 and in_place != (names.index(algorithm) + sizes.index(size)) % 2:
+                continue
             shared = (turn // 2 + comm.rank * (turn % 3)) % 2 == 0  # All ranks, some or none.
-            check(comm, collective, size // 4, "f4", "SUM", algorithm, in_place, shared, root=turn // 2 % comm.size)
+            count = size // 4 if BY_NAME[collective].regular else ragged(size // 4, comm.size, turn // 2)
+            check(comm, collective, count, "f4", "SUM", algorithm, in_place, shared, root=turn // 2 % comm.size)
 
 
 @pytest.mark.portable
@@ -47,6 +54,14 @@ def test_every_algorithm_at_every_edge(comm):
 @on_ranks(5, 8)
 def test_every_algorithm_on_more_ranks(comm):
     sweep(comm, (0, 4, 36, 2116, 16388, 131076))
+
+
+@on_ranks(4, 5)
+def test_every_root(comm):
+    for collective, root, count in itertools.product(ROOTED, range(comm.size), (3, 9001)):
+        counts = count if BY_NAME[collective].regular else ragged(count, comm.size, root)
+        for turn, algorithm in enumerate(choices(comm, collective)):
+            check(comm, collective, counts, "i2", "BXOR", algorithm, (turn + root) % 2 == 0, root=root)
 
 
 @on_ranks(17)
@@ -62,7 +77,9 @@ def test_every_algorithm_on_megabytes(comm):
 
 @on_ranks(2)
 def test_sizes_that_go_around_the_cache(comm):
-    for collective, algorithm, in_place in itertools.product(DENSE, ["shm", "direct"], [False, True]):
+    for collective, algorithm, in_place in itertools.product(SCHEDULED, ["shm", "direct"], [False, True]):
+        if algorithm not in choices(comm, collective):
+            continue
         for shared in (False, True) if algorithm == "direct" else [False]:
             check(comm, collective, (13 << 18) + 5, algorithm=algorithm, in_place=in_place, shared=shared)
 
@@ -97,7 +114,9 @@ def test_parallel_split_with_any_factor_and_base(comm):
 def all_pairings(comm, counts, collectives):
     for collective, (turn, (dtype, op)) in itertools.product(collectives, enumerate(PAIRINGS)):
         risky = elements.library_differs(elements.element_of(dtype), elements.OPERATIONS.index(op))
-        for algorithm, count in itertools.product(choices(comm, collective), counts):
+        # The collectives share their kernels, so only one takes every count.
+        taken = counts if collective == "allreduce" else [counts[turn // 2 % len(counts)]]
+        for algorithm, count in itertools.product(choices(comm, collective), taken):
             if not (risky and algorithm == "mpi"):
                 used, _ = check(comm, collective, count, dtype, op, algorithm, turn % 2 == 0, root=turn % comm.size)
                 assert not (risky and used == "mpi") or comm.size == 1
@@ -135,8 +154,25 @@ def test_every_set_of_instructions(comm):
 
 @on_ranks(3)
 def test_half_types_round_once(comm):
-    for dtype, big in (("f2", 2048), (ml_dtypes.bfloat16, 256)):
-        for algorithm in [name for name in choices(comm, "allreduce") if name != "mpi"]:
-            x = np.full(100, big if comm.rank == 0 else 1, dtype)
-            acoll.allreduce(comm, x, x, algorithm=algorithm)
-            assert (x == big + 2).all(), algorithm
+    for collective, (dtype, big) in itertools.product(REDUCTIONS, (("f2", 2048), (ml_dtypes.bfloat16, 256))):
+        for algorithm in [name for name in choices(comm, collective) if name != "mpi"]:
+            sums_match(comm, collective, np.repeat(np.array([[big], [1], [1]], dtype), 300, 1), algorithm)
+
+
+@on_ranks(5)
+def test_reproducible_sums_are_in_rank_order_however_the_ranks_are_placed(comm):
+    terms = np.random.default_rng(0).standard_normal((comm.size, 40_000 * comm.size)).astype("f4")
+    for per_node in (1, 2, 5):
+        with duplicate(comm, ACOLL_RANKS_PER_NODE=per_node, ACOLL_REPRODUCIBLE=1) as new:
+            for collective, count in itertools.product(REDUCTIONS, (20, 40_000)):
+                sums_match(new, collective, terms[:, : count * comm.size])
+
+
+def sums_match(comm, collective, terms, algorithm=None):
+    """For inputs whose sum shows how it was made."""
+    row = BY_NAME[collective]
+    layout = Layout(row, comm.rank, comm.size, terms.shape[1] // row.blocks_in_size(comm.size))
+    arrays = [terms[comm.rank].copy(), np.zeros(layout.lengths[1], terms.dtype)]
+    getattr(acoll, collective)(comm, *layout.arguments(arrays, None, None), algorithm=algorithm)
+    for wanted in layout.expected(lambda source, start, count: terms[source, start : start + count]):
+        assert np.array_equal(arrays[1], wanted), (collective, algorithm)

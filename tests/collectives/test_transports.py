@@ -1,8 +1,8 @@
 """How bytes travel on a node, and what that costs in memory."""
 
 import itertools
-import os
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -11,8 +11,10 @@ from launch import duplicate, on_ranks
 from oracle import check, ran
 
 import acoll
+from acollpy.model.collectives import TABLE
 
-DIRECT = ("alltoall", "allgather", "allreduce", "reduce_scatter_block", "reduce", "bcast")
+# In the others each sender picks the way by itself, or there is nothing to send.
+DIRECT = [row.name for row in TABLE if row.sized and "direct" in acoll.algorithms(row.name)]
 
 
 @pytest.mark.portable
@@ -44,7 +46,7 @@ def test_direct_without_cma_maps_what_it_can_and_otherwise_takes_the_segment(com
 @on_ranks(2, 3)
 def test_trays_serve_any_sequence_of_sizes(comm):
     random = np.random.default_rng(7)
-    for collective, dtype in itertools.product(DIRECT[:4] * 15, ("u1", "G")):
+    for collective, dtype in itertools.product([row.name for row in TABLE if row.regular] * 8, ("u1", "G")):
         count = int(random.integers(1, 80_000)) // np.dtype(dtype).itemsize
         check(comm, collective, count, dtype, algorithm="shm", in_place=count % 2 == 0)
 
@@ -66,19 +68,19 @@ def test_views_of_shared_arrays_are_mapped_wherever_they_lie(comm):
 
 
 @on_ranks(5)
-def test_the_segment_takes_under_half_a_mebibyte_a_rank(comm):
-    from acollpy.runtime.engine import lib
+def test_a_communicator_takes_under_half_a_mebibyte_a_rank(comm):
+    def reserved():
+        comm.Barrier()
+        files = [path for path in Path("/proc/self/fd").iterdir() if "acoll-segment" in str(path.resolve())]
+        total = sum(path.stat().st_blocks * 512 for path in files)
+        comm.Barrier()
+        return total
 
-    def mapped():
-        with open("/proc/self/maps") as lines:
-            spans = [line.split()[0].split("-") for line in lines if "acoll-segment" in line]
-        return sum(int(end, 16) - int(start, 16) for start, end in spans)
-
-    before = mapped()
-    acoll.barrier(comm)
-    # An area has one size, whatever the number of ranks.
-    assert 0 <= mapped() - before - comm.size * lib.context_area_bytes() < os.sysconf("SC_PAGESIZE")
-    assert lib.context_area_bytes() <= 512 << 10
+    with duplicate(comm, ACOLL_SINGLE_COPY="none") as new:
+        before = reserved()
+        for collective in DIRECT:
+            check(new, collective, 200_001)
+        assert 0 < reserved() - before <= comm.size * (512 << 10)
 
 
 @on_ranks(17)

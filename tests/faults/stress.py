@@ -1,9 +1,11 @@
 """Random calls with no barriers between them, checked against NumPy: `mpiexec -n 4 python stress.py CALLS [SEED]`.
 
 All ranks draw the same sequence of calls, each on one of several overlapping communicators, and make those of their
-own. Delays, kinds of memory and point-to-point traffic come in between.
+own. Delays, kinds of memory and point-to-point traffic come in between. Some calls are nonblocking, and each rank
+finishes those when it likes.
 """
 
+import functools
 import os
 import random
 import sys
@@ -15,13 +17,15 @@ from faults.usage import usage
 from mpi4py import MPI
 
 import acoll
-from acollpy.model.collectives import COLLECTIVES
-from acollpy.runtime import connect
+from acollpy.model.collectives import COLLECTIVES, TABLE
+from acollpy.model.reference import Layout
+from acollpy.runtime.engine import lib
 
 # In elements of 4 bytes: beside the flag, in a slot, in an outbox, and in several steps.
 SIZES, ODDS = (9, 600, 9000, 80_000), (50, 35, 13, 2)
 SETTINGS = [{}, {"SINGLE_COPY": "none"}, {"RANKS_PER_NODE": "2"}, {"RANKS_PER_NODE": "1", "CHECK": "1"}, {}]
 SPAN, POISON = 4096, -1
+IN_FLIGHT = 4
 
 
 class Group:
@@ -32,7 +36,7 @@ class Group:
         inside = world.rank in ranks
         self.comm = world.Split(0 if inside else MPI.UNDEFINED, ranks.index(world.rank) if inside else 0)
         os.environ.update({f"ACOLL_{name}": value for name, value in settings.items()})
-        connect.FIRST_STEP = first_step  # Unless it goes on with the segment of the one just freed.
+        lib.node_first_step = first_step
         names = {name: acoll.algorithms(name, self.comm) for name in COLLECTIVES} if inside else None
         self.algorithms = world.bcast(names, ranks[0])
         for name in settings:
@@ -44,9 +48,10 @@ class Stress:
         self.world, self.common, self.own = world, random.Random(seed), random.Random(f"{seed} {world.rank}")
         room = max(SIZES) * world.size
         self.noise = np.random.default_rng(seed).integers(0, 2**31, room + SPAN * (world.size + 2), np.int32)
-        self.memory = [[make(room + 2, np.int32) for make in (np.empty, acoll.empty)] for _ in range(2)]
-        for array in (*self.memory[0], *self.memory[1]):
+        self.memory = [make(room + 2, np.int32) for make in (np.empty, acoll.empty) for _ in range(2 * IN_FLIGHT)]
+        for array in self.memory:
             array[:] = POISON
+        self.in_flight = []
         self.groups = [self.new_group(k) for k in range(len(SETTINGS))]
         self.sends = []
 
@@ -79,63 +84,51 @@ class Stress:
 
     def one_call(self, number):
         group = self.common.choices(self.groups, (5, 2, 2, 1, 2))[0]
-        collective, seed = self.common.choice(COLLECTIVES), self.common.getrandbits(32)
-        algorithm = self.common.choice([None, None, *group.algorithms[collective]])
+        row, seed = self.common.choice(TABLE), self.common.getrandbits(32)
+        algorithm = self.common.choice([None, None, *group.algorithms[row.name]])
         count = self.common.randrange(self.common.choices(SIZES, ODDS)[0])
         in_place = self.common.random() < 0.3
+        # In spells, so that several are in flight at once and blocking calls have the engine to themselves too.
+        name = "i" + row.name if self.common.random() < 0.6 and number // 50 % 3 == 0 else row.name
         if not group.comm:
             return
         if self.own.random() < 0.01:
             time.sleep(self.own.random() * 0.0005 if self.own.random() < 0.998 else 0.05)
+        if not row.regular:
+            count = np.random.default_rng(seed).integers(-count // 4, count + 1, (group.size, group.size)).clip(0)
+            count = np.minimum(count, count.T) if in_place else count
+        layout = Layout(row, group.comm.rank, group.size, count, seed // SPAN % group.size, in_place)
+        call = functools.partial(getattr(acoll, name), group.comm, algorithm=algorithm)
+        what = f"call {number}: {name} of {count} by {algorithm} on {group.ranks}, {in_place=}, root {layout.root}"
+        steps = self.checked(call, layout, functools.partial(self.data, seed % SPAN), what)
+        if next(steps, False):
+            self.in_flight.append(steps)
+
+    def finish_one(self):
+        next(self.in_flight.pop(self.own.randrange(len(self.in_flight))), None)
+
+    def checked(self, call, layout, data, what):
+        """Makes the call. If it is nonblocking, this yields once before it waits."""
+        taken = [self.memory.pop(self.own.randrange(len(self.memory))) for _ in layout.lengths]
+        arrays = [whole[1 : 1 + length] for whole, length in zip(taken, layout.lengths, strict=True)]
+        given, output = layout.views(arrays)
+        given[:] = data(layout.rank, 0, len(given))
         try:
-            self.check(group.comm, collective, algorithm, count, in_place, seed)
-        except BaseException as error:
-            error.add_note(f"call {number}: {collective} of {count} by {algorithm} on {group.ranks}, {in_place=}")
+            root = {"root": layout.root} if layout.row.rooted else {}
+            if (request := call(*layout.arguments(arrays, MPI.IN_PLACE, MPI.INT), **root)) is not None:
+                yield True
+                request.test() or request.wait()
+            result = output.copy()
+            # Overwritten at once, so that a peer that still reads them gets wrong bytes.
+            for array in arrays:
+                array[:] = POISON
+            assert np.array_equal(result, np.concatenate([result[:0], *layout.expected(data)])), "wrong result"
+            for whole, length in zip(taken, layout.lengths, strict=True):
+                assert whole[0] == whole[1 + length] == POISON, "overrun"
+        except Exception as error:
+            error.add_note(what)
             raise
-
-    def expectation(self, comm, collective, count, seed):
-        """This rank's input and output, and the counts of each where a v form needs them."""
-        rank, ranks, salt, root = comm.rank, range(comm.size), seed % SPAN, seed // SPAN % comm.size
-        if collective in ("alltoallv", "alltoallw", "allgatherv"):
-            counts = np.random.default_rng(seed).integers(-count // 4, count + 1, (comm.size, comm.size)).clip(0)
-            if collective == "allgatherv":
-                parts = [self.data(salt, k, 0, counts[0, k]) for k in ranks]
-                return parts[rank], np.concatenate(parts), None, counts[0]
-            parts = [self.data(salt, k, counts[k, :rank].sum(), counts[k, rank]) for k in ranks]
-            return self.data(salt, rank, 0, counts[rank].sum()), np.concatenate(parts), counts[rank], counts[:, rank]
-        cut = collective in ("alltoall", "reduce_scatter_block")
-        given = self.data(salt, rank, 0, count * (comm.size if cut else 1))
-        parts = [self.data(salt, k, rank * count * cut, count) for k in ranks]
-        if collective in ("alltoall", "allgather", "bcast"):
-            return given, parts[root] if collective == "bcast" else np.concatenate(parts), None, None
-        return given, np.add.reduce(parts, dtype=np.int32), None, None
-
-    def check(self, comm, collective, algorithm, count, in_place, seed):
-        function, root = getattr(acoll, collective), seed // SPAN % comm.size
-        if collective == "barrier":
-            return function(comm, algorithm=algorithm)
-        given, wanted, *counts = self.expectation(comm, collective, count, seed)
-        receives = collective != "reduce" or comm.rank == root
-        in_place = collective == "bcast" or (in_place and receives and counts[1] is None)
-        inputs, outputs = (self.own.choice(pair)[1:] for pair in self.memory)
-        length = max(len(wanted), len(given) * in_place)
-        buffers = [inputs[: len(given)], outputs[:length]]
-        start = comm.rank * count if collective == "allgather" else 0
-        (outputs[start:] if in_place else inputs)[: len(given)] = given
-        for k, side in enumerate(counts):
-            if side is not None:
-                typed = [4 * (side.cumsum() - side), [MPI.INT] * comm.size] if collective == "alltoallw" else []
-                buffers[k] = [buffers[k], side, *typed]
-        if in_place:
-            buffers[:1] = [] if collective == "bcast" else [MPI.IN_PLACE]
-        function(comm, *buffers, algorithm=algorithm, **({"root": root} if collective in ("bcast", "reduce") else {}))
-
-        # Overwritten at once, so that a peer that still reads them gets wrong bytes.
-        inputs[: len(given)] = POISON
-        result = outputs[: len(wanted)].copy()
-        outputs[:length] = POISON
-        assert not receives or np.array_equal(result, wanted), "wrong result"
-        assert outputs[length] == outputs.base[0] == POISON, "overrun"
+        self.memory += taken
 
     def run(self, calls):
         for number in range(calls):
@@ -144,6 +137,10 @@ class Stress:
             if self.common.random() < 0.002:
                 self.replace_a_group()
             self.one_call(number)
+            while self.in_flight and (len(self.in_flight) == IN_FLIGHT or self.own.random() < 0.2):
+                self.finish_one()
+        while self.in_flight:
+            self.finish_one()
         MPI.Request.Waitall(self.sends)
 
     def close(self):

@@ -90,6 +90,7 @@ def check(comm, collective, count, dtype="f4", op="SUM", algorithm=None, in_plac
     arguments = [*layout.arguments(arrays, MPI.IN_PLACE, datatype), *[op_named(op)] * row.reduces, *[root] * row.rooted]
     _, used, transport = ran(lambda: getattr(acoll, collective)(comm, *arguments, algorithm=algorithm))
 
+    count = np.asarray(count).tolist()  # Printing an array takes longer than the call.
     what = f"{collective} of {count} {np.dtype(dtype)} {op} by {used} ({transport}), {in_place=}, {shared=}, {root=}"
     assert np.array_equal(output, np.concatenate([output[:0], *layout.expected(data, op)])), f"wrong result: {what}"
     # MPI leaves open what becomes of the input that lies behind an output in place.
