@@ -13,6 +13,7 @@ $(ARM64_PYTHON): | $(VENV)/base.done
 	  --python-version 3.11 --only-binary :all: --group portable 'setuptools>=77' cffi mpi4py mpich numpy
 	$(PIP) install -q --target $(ARM64)/launcher mpich
 	ln -sf $(ARM64)/launcher/bin/mpiexec.hydra $(@D)/mpiexec
+	ln -sf $(ARM64)/launcher/bin/hydra_pmi_proxy $(@D)
 	printf '%s\n' '#!/bin/sh' 'export PYTHONPATH=$(ARM64)/tree:$(ARM64)/wheels:$$PYTHONPATH' \
 	  'exec qemu-aarch64 -E LD_LIBRARY_PATH=$(ARM64)/wheels/lib -0 $@ $(@D)/python3.11 "$$@"' >$@
 	chmod +x $@

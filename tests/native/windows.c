@@ -25,7 +25,10 @@ static void *attach(struct xpmem_addr where, size_t size, void *hint) {
     attached++;
     return mmap(hint, size, PROT_READ, MAP_SHARED, file, where.offset);
 }
-static int detach(void *address) { return attached--, munmap(address, HUGE_PAGE); }
+static int detach(void *address) {
+    attached--;
+    return munmap(address, HUGE_PAGE);
+}
 
 static struct window *open_place(uint64_t place) {
     struct window *window = window_acquire(&peer, BY_XPMEM, place * HUGE_PAGE, sizeof place);
