@@ -174,7 +174,12 @@ def test_any_mix_of_spellings_gives_the_result_of_mpi4py(comm):
                 with contextlib.ExitStack() as types, nothing_forwarded():
                     speller = Speller(f"{turn} {row.name} {comm.rank}", row, types)
                     values = speller.arguments(layout) | rest
-                    getattr(which, row.method)(*(values[name] for name in row.parameters))
+                    method = f"I{row.name}" if turn % 4 > 1 else row.method
+                    request = getattr(which, method)(*(values[name] for name in row.parameters))
+                    if request is not None:
+                        if which is wrapped:  # Some libraries go on using a datatype that was freed.
+                            types.close()
+                        request.Wait()
                 results.append(speller.arrays)
             if row.reduces and (in_place or not layout.sources):  # MPI leaves open what lies beyond the result.
                 results = [[arrays[-1][: 1 + sum(layout.received)]] for arrays in results]
@@ -191,10 +196,10 @@ def test_a_rank_may_give_more_room_than_the_blocks_need(comm):
     sent = np.full((n, 2), me, "i")
     with nothing_forwarded():
         for step, datatype in ((1, MPI.INT), (2, spread)):
-            for method, given in [("Alltoall", sent), ("Gather", sent[0]), ("Gatherv", sent[0])]:
+            for method, given in [("Alltoall", sent), ("Alltoallv", sent), ("Gather", sent[0]), ("Gatherv", sent[0])]:
                 room = np.full((n, width, step), -1, "i")
                 wanted = room.copy()
-                if me == 0 or method == "Alltoall":
+                if me == 0 or method.startswith("All"):
                     wanted[:, :2, 0] = np.arange(n)[:, None]
                 getattr(wrapped, method)(given, [room, datatype])
                 assert np.array_equal(room, wanted), method
@@ -206,10 +211,10 @@ def test_a_rank_may_give_more_room_than_the_blocks_need(comm):
 
 @on_ranks(2, 3)
 def test_one_rank_may_send_from_where_it_receives(comm):
+    from mpi4py import MPI
+
     n, me, wrapped = comm.size, comm.rank, acoll.wrap(comm)
     for row in (row for row in TABLE if row.moves_data and row.in_place is not InPlace.ALWAYS):
-        from mpi4py import MPI
-
         layout = Layout(row, me, n, 4, root=n - 1)
         inputs, outputs = layout.lengths
         arena = np.arange(inputs + outputs + 1) + 100 * me
