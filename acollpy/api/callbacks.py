@@ -244,5 +244,9 @@ def on_device(comm: Any, call: Arguments) -> None:
     # mpi4py takes an array at its word, so memory that CUDA doesn't know may still be right for the library.
     from acollpy.api import foreign
 
-    if not foreign.run(comm, call):
+    if copies := foreign.on_host(comm, call):
+        copied, deliver = copies
+        calls.replay(comm, copied)
+        deliver()
+    else:
         forward(comm, call)

@@ -3,6 +3,7 @@
 Other ranks may have host buffers, and be in the engine already. So the library copies this rank's to the host.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,8 @@ class _HostCopy:
             MPI.BYTE.Unpack(piece, 0, foreign, MPI.COMM_SELF)
 
 
-def run(comm: MPI.Comm, call: Arguments) -> bool:
-    """False, with nothing done, for a call that only mpi4py can judge."""
+def on_host(comm: MPI.Comm, call: Arguments) -> tuple[Arguments, Callable[[], None]] | None:
+    """The call on host copies, and what brings the result back. None for a call that only mpi4py can judge."""
     try:
         sends, receives = roles(comm, call._replace(root=int(call.root)))
         reads_rbuf = receives or not call.row.rooted or call.row.in_place is InPlace.ALWAYS
@@ -69,8 +70,5 @@ def run(comm: MPI.Comm, call: Arguments) -> bool:
         copied = call._replace(sbuf=sent.buffer, rbuf=received.buffer)
         calls.describe(copied, comm.Get_rank(), comm.Get_size())  # Counts beyond the array would overrun a copy.
     except (TypeError, ValueError, BufferError):
-        return False
-    calls.replay(comm, copied)
-    if receives:
-        received.deliver()
-    return True
+        return None
+    return copied, received.deliver if receives else lambda: None

@@ -39,15 +39,19 @@ def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments,
         assert isinstance(comm, MPI.Comm)
         stats.count(call.collective, "mpi", "mpi", 0)
         return requests.post(comm, call, "intercommunicators and excluded ones go to the MPI library")
+    deliver = None
     if on_device and call.strict:
+        from acollpy.api import foreign
         from acollpy.cuda.requests import is_foreign
 
         if is_foreign(call):  # The library may know the memory, if CUDA doesn't.
-            return None
+            if not isinstance(comm, MPI.Comm) or not (copies := foreign.on_host(comm, call)):
+                return None
+            (call, deliver), on_device = copies, False
     context, threaded = binding.owner, MPI.Query_thread() == MPI.THREAD_MULTIPLE
     forced = None if call.algorithm is None else catalog.parse(call.collective, call.algorithm, None).name
     if block := binding.intercept if comm is not binding else None:
-        return _as_task(context, call, block, on_device, threaded)
+        return _as_task(context, call, block, on_device, threaded, deliver)
     question = _question(context, call, on_device)
     if (own := context.comm) is not None and (why := _obstacle(context, own, question, forced, threaded)):
         return None if call.strict else _in_library(context, own, call, question, on_device, why)
@@ -62,7 +66,7 @@ def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments,
         unfit = not settled and not forced and _selects_library(context, question)
         calls.replay(binding, kept._replace(algorithm="shm") if unfit else kept)
 
-    return _as_task(context, call, make, on_device, threaded)
+    return _as_task(context, call, make, on_device, threaded, deliver)
 
 
 def _question(context: Context, call: Arguments, on_device: bool) -> Question:
@@ -90,7 +94,12 @@ def _obstacle(context: Context, comm: MPI.Comm, question: Question, forced: str 
 
 
 def _as_task(
-    context: Context, call: Arguments, make: Callable[[Arguments], None], on_device: bool, threaded: bool
+    context: Context,
+    call: Arguments,
+    make: Callable[[Arguments], None],
+    on_device: bool,
+    threaded: bool,
+    deliver: Callable[[], None] | None,
 ) -> Any:
     """As in MPI, the caller may change a list or free a datatype once the call is posted, so the task has copies."""
     datatypes: list[MPI.Datatype] = []
@@ -105,6 +114,8 @@ def _as_task(
     def task() -> None:
         try:
             make(kept)
+            if deliver:
+                deliver()
         finally:
             for datatype in datatypes:
                 datatype.Free()

@@ -53,7 +53,11 @@ def __getattr__(name: str) -> Callable[..., object]:
             from acollpy.fallback import requests
 
             return requests.post(comm, call, WHY)
-        return _average(comm, call) if call.op is elements.AVG else call_library(comm, call, WHY)
+        if call.op is elements.AVG:
+            _average(comm, call)
+        else:
+            call_library(comm, call, WHY)
+        return None
 
     collective.__name__ = collective.__qualname__ = name
     collective.__doc__ = row.summary

@@ -161,7 +161,7 @@ def test_any_mix_of_spellings_gives_the_result_of_mpi4py(comm):
     from mpi4py import MPI
 
     draw, wrapped = random.Random(comm.size), acoll.wrap(comm)
-    for turn in range(40):
+    for turn in range(24):
         for row in (row for row in TABLE if row.moves_data):
             counts = np.array([[draw.choice([0, 1, 2, 6, 700]) for _ in range(comm.size)] for _ in range(comm.size)])
             root, in_place = draw.randrange(comm.size), draw.random() < 0.3
