@@ -3,19 +3,22 @@
 
 ARM64 := $(abspath build/arm64)
 ARM64_PYTHON := $(ARM64)/prefix/bin/emulated
+ARM64_WHEELS := --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version 3.11 --only-binary :all:
 ARM64_CALLS ?= 300
 ARM64_TESTS ?= tests/runtime/test_shared_arrays.py -k 'fork or child or threads'
 
 # Without binfmt_misc an arm64 program can't start another. So Python is a script, and the launcher is the host's.
+# `pip install --target` would drop MPICH's libraries.
 $(ARM64_PYTHON): | $(VENV)/base.done
 	micromamba create -y -q -p $(ARM64)/prefix --platform linux-aarch64 -c conda-forge python=3.11
-	$(PIP) install -q --target $(ARM64)/wheels --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-	  --python-version 3.11 --only-binary :all: --group portable 'setuptools>=77' cffi mpi4py mpich numpy
+	$(PIP) install -q --target $(ARM64)/wheels $(ARM64_WHEELS) --group portable 'setuptools>=77' cffi mpi4py numpy
+	$(PIP) download -q -d $(ARM64)/mpich $(ARM64_WHEELS) mpich
+	cd $(ARM64)/mpich && python -m zipfile -e *.whl . && cp -R *.data/data/lib $(ARM64)/prefix
 	$(PIP) install -q --target $(ARM64)/launcher mpich
 	ln -sf $(ARM64)/launcher/bin/mpiexec.hydra $(@D)/mpiexec
 	ln -sf $(ARM64)/launcher/bin/hydra_pmi_proxy $(@D)
 	printf '%s\n' '#!/bin/sh' 'export PYTHONPATH=$(ARM64)/tree:$(ARM64)/wheels:$$PYTHONPATH' \
-	  'exec qemu-aarch64 -E LD_LIBRARY_PATH=$(ARM64)/wheels/lib -0 $@ $(@D)/python3.11 "$$@"' >$@
+	  'exec qemu-aarch64 -0 $@ $(@D)/python3.11 "$$@"' >$@
 	chmod +x $@
 
 # qemu has no CMA, and MPICH doesn't probe for it.
