@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from acollpy.api.algorithms import load_table as load_table
     from acollpy.api.algorithms import register_algorithm as register_algorithm
     from acollpy.api.algorithms import set_selector as set_selector
+    from acollpy.dropin import exclude as exclude
     from acollpy.dropin import install as install
     from acollpy.dropin import wrap as wrap
     from acollpy.halo import Halo as Halo
@@ -40,7 +41,7 @@ else:
     _NAMES = {
         "_calls" if _loaded.AVAILABLE else "fallback.portable": " ".join(f"{name} i{name}" for name in _COLLECTIVES),
         "api.algorithms": "algorithms explain load_table register_algorithm set_selector",
-        "dropin": "install wrap",
+        "dropin": "exclude install wrap",
         "halo": "Halo",
         "model.elements": "AVG",
         "model.errors": "CollectiveTimeout Error MismatchError PeerLostError TableError",
@@ -56,6 +57,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'acollpy' has no attribute {name!r}")
+        _ending.restore_imports()
         globals()[name] = found = getattr(__import__(_HOMES[name], fromlist=[name]), name)
         return found
 

@@ -129,11 +129,20 @@ struct mpi_constants {
     int handle_bytes, other_error;
     bool threads; /* whether any thread may call MPI at any time */
     uintptr_t null_info, null_request;
-    uintptr_t in_place, byte, null_type, null_comm, comm_self, types[TYPE_OTHER], ops[OP_AVG];
+    uintptr_t in_place, byte, null_type, null_comm, comm_self, comm_world, types[TYPE_OTHER], ops[OP_AVG];
 };
-const char *mpi_bind(const char *extension_path, const struct mpi_constants *constants);
 /* Lets the library move this process's pending messages. */
 void mpi_progress(void);
+/* In this order. The first and the last return NULL, or the name of the function that is missing or failed. */
+const char *mpi_find(const char *extension_path);
+void mpi_watch(intptr_t comm_self);
+const char *mpi_bind(const struct mpi_constants *constants);
+/* What the start of MPI_Finalize does: tells the host's other ranks that this one makes no more calls. */
+void mpi_leave(void);
+
+/* Returns the mark's descriptor, or -1. */
+int mark_make(const char *name);
+void mark_goodbye_as(const char *name);
 
 struct xpmem_addr {
     int64_t apid;

@@ -21,7 +21,7 @@ from acollpy.model.elements import refuse_elements, refuse_pairing
 from acollpy.model.enums import OBJECT_OPERATIONS
 from acollpy.model.errors import Error
 from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_read_only
-from acollpy.runtime import choices, stats
+from acollpy.runtime import choices, presence, stats
 from acollpy.runtime.bootstrap import MpiBootstrap, handle_of
 from acollpy.runtime.context import Context, standalone
 from acollpy.runtime.engine import calls, ffi, lib
@@ -62,6 +62,7 @@ def start() -> tuple[object, ...]:
 def _bind() -> tuple[object, ...]:
     if not MPI.Is_initialized() or MPI.Is_finalized():
         raise Error("MPI has been finalised" if MPI.Is_finalized() else "MPI has not been initialised")
+    presence.watch_finalize()
     ops = [getattr(MPI, name) for name in elements.OPERATIONS[: lib.OP_AVG]]
     constants = {
         "handle_bytes": MPI._sizeof(MPI.Comm),
@@ -74,12 +75,11 @@ def _bind() -> tuple[object, ...]:
         "null_type": handle_of(MPI.DATATYPE_NULL),
         "null_comm": handle_of(MPI.COMM_NULL),
         "comm_self": handle_of(MPI.COMM_SELF),
+        "comm_world": handle_of(MPI.COMM_WORLD),
         "types": [handle_of(getattr(MPI, name)) for name in _LIBRARY_TYPES],
         "ops": list(map(handle_of, ops)),
     }
-    if failed := lib.mpi_bind(
-        MPI.__file__.encode(errors="surrogateescape"), ffi.new("struct mpi_constants *", constants)
-    ):
+    if failed := lib.mpi_find(os.fsencode(MPI.__file__)) or lib.mpi_bind(ffi.new("struct mpi_constants *", constants)):
         raise Error(f"can't use {ffi.string(failed).decode()} of the library that mpi4py loaded")
     exported = vars(MPI)["__pyx_capi__"]
     classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer, MPI.Request, MPI.Exception)

@@ -45,6 +45,18 @@ def wrap(comm: Comm) -> Comm:
     return wrapping.wrap(comm) if patching.patch_requests() else comm
 
 
+def exclude(comm: Comm) -> Comm:
+    """Leave this communicator's collectives to the MPI library for good, and return it.
+
+    For one that is shared with ranks that don't run under acoll. This is a local call, which every rank under acoll
+    must make between the same two collectives. Communicators made from it are not excluded.
+    """
+    _check(comm)
+    if engine.AVAILABLE:
+        engine.calls.exclude(comm)
+    return comm
+
+
 def install() -> None:
     """From now on, the collectives of every communicator of this process go through acoll."""
     global _installed

@@ -1,17 +1,26 @@
 """Puts acoll's methods in mpi4py's own types, through which every route to a communicator leads."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
+import os
 import sys
-from typing import Any
 
 import mpi4py
 from mpi4py import MPI
 
-import acollpy.fallback.methods  # noqa: F401  It notes mpi4py's methods, and must come first.
-from acollpy.runtime.engine import calls
+from acollpy.dropin import programs
+from acollpy.fallback.methods import original
+from acollpy.runtime import presence
+from acollpy.runtime.engine import calls, ffi, lib
 
-Members = dict[type, dict[str, Any]]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Members = dict[type, dict[str, Any]]
 
 # The interpreter's caches borrow these, and a refused patch puts them back.
 _replaced: list[Members] = []
@@ -27,25 +36,49 @@ def patch_requests() -> bool:
     """Let MPI.Request's methods complete acoll's requests too. False if acoll must keep out of mpi4py's methods."""
     if lacking := _lacking():
         return _give_up(f"it lacks {lacking}")
+    calls.set_originals({name: original(name) for name in methods_for(MPI.Intracomm)})
     return _patch({MPI.Request: calls.request_methods(MPI.Request)})
 
 
 @functools.cache
 def patch_communicators() -> bool:
     own = {cls: {n: m for n, m in methods_for(cls).items() if n in vars(cls)} for cls in (MPI.Comm, MPI.Intracomm)}
-    return patch_requests() and _patch(own)
+    if not (patch_requests() and _patch(own)):
+        return False
+    if labels := programs.labels():
+        calls.set_programs(labels)
+    after_init(presence.watch_finalize)
+    return True
 
 
 def _lacking() -> str | None:
     """A private part of mpi4py that the engine needs, and that this version doesn't have."""
     exported = getattr(MPI, "__pyx_capi__", {})
     absent = [name for name in ("_sizeof", "_addressof") if not hasattr(MPI, name)]
-    absent += [
-        name
-        for name in ("PyMPIComm_Get", "PyMPIDatatype_Get", "PyMPIRequest_Get", "PyMPIRequest_New")
-        if name not in exported
-    ]
+    functions = (f"PyMPI{name}" for name in ("Comm_Get", "Datatype_Get", "Request_Get", "Request_New"))
+    absent += [name for name in functions if name not in exported]
+    if missing := lib.mpi_find(os.fsencode(MPI.__file__)):
+        absent.append(ffi.string(missing).decode())
     return next(iter(absent), None)
+
+
+def after_init(action: Callable[[], None]) -> None:
+    """Call `action` as soon as MPI has been initialised, unless compiled code does that."""
+    if MPI.Is_initialized():
+        action()
+        return
+    for name in ("Init", "Init_thread"):
+        setattr(MPI, name, _followed_by(getattr(MPI, name), action))
+
+
+def _followed_by(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*arguments: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        action()
+        return result
+
+    return both
 
 
 def _patch(members: Members) -> bool:

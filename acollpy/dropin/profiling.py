@@ -1,39 +1,38 @@
-"""Records while MPI runs, and has rank 0 print all ranks' records before it ends."""
+"""Records while MPI runs, and has the first rank write all ranks' records before it ends."""
 
-import atexit
-import functools
 import math
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
 
 from mpi4py import MPI
 
-from acollpy.dropin import summary
+from acollpy.dropin import patching, programs, summary
 from acollpy.dropin.recorder import Recorder
 from acollpy.fallback.methods import original
-from acollpy.runtime import presence
+from acollpy.runtime import ending
+from acollpy.runtime.engine import lib
 
 
 class Profile:
-    """Every rank of the job must make one."""
+    """Every rank of the program must make one. With no `path` the table goes to stderr."""
 
     def __init__(self, path: str) -> None:
-        self._recorder, self._pid, self._reported = Recorder(), os.getpid(), False
+        self._recorder, self._path, self._pid, self._reported = Recorder(), path, os.getpid(), False
         # A rank that ends early must not meet a collective of the program's.
         self._comm: MPI.Intracomm | None = None
         self._recorder.start()
-        if MPI.Is_initialized():
-            self._connect()
-        _surround("Init", after=self._connect)
-        _surround("Init_thread", after=self._connect)
-        _surround("Finalize", before=self.report)
-        atexit.register(self.report)
+        patching.after_init(self._connect)
+        ending.last_calls.append(self.report)
 
     def _connect(self) -> None:
-        self._comm = MPI.Intracomm(MPI.COMM_WORLD).Dup()
+        world, labels = MPI.COMM_WORLD, programs.labels() or []
+        everybody = world.Get_group()
+        alike = everybody.Excl([rank for rank, label in enumerate(labels) if label != labels[world.Get_rank()]])
+        self._comm = world.Create_group(alike)
+        alike.Free()
+        everybody.Free()
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.report()), None)
 
     def report(self, patience: float = math.inf) -> None:
         """Does nothing unless all ranks get here within `patience` seconds."""
@@ -41,34 +40,27 @@ class Profile:
             return
         self._reported = True
         if MPI.Is_finalized():
-            print("acoll run: no profile, since compiled code has already finalised MPI", file=sys.stderr)
+            print("acoll run: no profile, since compiled code has started and finalised MPI", file=sys.stderr)
             return
-        mine, comm = self._recorder.result(), self._comm or MPI.Intracomm(MPI.COMM_WORLD)
+        if self._comm is None:
+            self._connect()
+        mine = self._recorder.result()
         if patience == math.inf:
-            self._leave()
-        arrived, deadline = original("Ibarrier")(comm), time.monotonic() + patience
+            lib.mpi_leave()  # A rank that still waits for this one gets its error, as it would without a profile.
+        arrived, deadline = original("Ibarrier")(self._comm), time.monotonic() + patience
         while not arrived.Test():
             if time.monotonic() >= deadline:
                 return
             time.sleep(0.001)
-        if everybody := original("gather")(comm, mine):
-            print(summary.render(everybody), end="", file=sys.stderr, flush=True)
+        if everybody := original("gather")(self._comm, mine):
+            self._write(summary.render(everybody))
 
-    def _leave(self) -> None:
-        """A rank that still waits for this one gets its error, as it would without a profile."""
-        presence.say_goodbye(self._pid)
-        for context in self._recorder.contexts():
-            context.leave()
-
-
-def _surround(name: str, before: Callable[[], None] = lambda: None, after: Callable[[], None] = lambda: None) -> None:
-    function = getattr(MPI, name)
-
-    @functools.wraps(function)
-    def surrounded(*arguments: Any, **keywords: Any) -> Any:
-        before()
-        result = function(*arguments, **keywords)
-        after()
-        return result
-
-    setattr(MPI, name, surrounded)
+    def _write(self, table: str) -> None:
+        if self._path:
+            try:
+                with open(self._path, "w", encoding="utf-8", errors="backslashreplace") as file:
+                    file.write(table)
+                return
+            except OSError as error:
+                table = f"acoll run: can't write {self._path!r}: {error.strerror}\n{table}"
+        print(table, end="", file=sys.stderr, flush=True)

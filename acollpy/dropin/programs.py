@@ -31,13 +31,15 @@ def labels() -> list[int] | None:
 
 
 def _label(parts: list[list[str]]) -> list[int]:
-    """Programs under `acoll run` run alike. Any other may or may not call `install`."""
-    return [-1 if _is_under_acoll(part) else number for number, part in enumerate(parts) for _ in range(_count(part))]
+    return [_kind(part) or number for number, part in enumerate(parts) for _ in range(_count(part))]
 
 
-def _is_under_acoll(part: list[str]) -> bool:
+def _kind(part: list[str]) -> int:
+    """Programs under `acoll run` run alike, if all or none has a profile. Any other may or may not call `install`."""
     pairs = zip(map(os.path.basename, part), part[1:], strict=False)
-    return ("acoll", "run") in pairs and not any("ACOLL_DISABLE" in word for word in part)
+    if ("acoll", "run") not in pairs or any("ACOLL_DISABLE" in word for word in part):
+        return 0
+    return -2 if any(word.startswith("--prof") for word in part) else -1
 
 
 def _count(part: list[str]) -> int:

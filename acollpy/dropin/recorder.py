@@ -1,76 +1,83 @@
 """This rank's part of a profile."""
 
 import functools
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from mpi4py import MPI
 
-from acollpy.dropin.summary import Kind, RankProfile, Totals
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.dropin import whereabouts
+from acollpy.dropin.summary import Kind, Line, RankProfile, Totals
+from acollpy.model.collectives import COLLECTIVES, TABLE
+from acollpy.model.enums import ROUTES
 from acollpy.runtime import stats
+from acollpy.runtime.bootstrap import translate
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls
 
-# The algorithm to show, and why the call passed through, for each `enum route` of cext/python/observer.h.
-ROUTES = (
-    ("", ""),
-    ("mpi", "only the library has this op or datatype"),
-    ("mpi", "only mpi4py takes these buffers"),
-    ("(GPU)", ""),
-    ("mpi", "intercommunicator"),
-)
+# For each of ROUTES but the engine, the algorithm to show and why.
+_DETOURS = {
+    "op": ("mpi", "only the library has this op or datatype"),
+    "buffers": ("mpi", "only mpi4py takes these buffers"),
+    "device": ("(GPU)", ""),
+    "intercomm": ("mpi", "intercommunicator, excluded, or shared with another program"),
+}
+# The collective methods of which the engine reports nothing, by the form of their names.
+_UNREPORTED = {
+    "I{}": ("", "nonblocking; only the start is timed"),
+    "(Neighbor_)?{}_init": ("mpi", "persistent; only the creation is timed"),
+    "Ineighbor_{}": ("mpi", "neighbourhood; only the start is timed"),
+    "Neighbor_{}": ("mpi", "neighbourhood"),
+}
 _SET_UP = Kind("(set-up)", None, "", "")
-_LEFT_ALONE = ("Gather", "Gatherv", "Scatter", "Scatterv", "Reduce_scatter", "Scan", "Exscan")
-_NEIGHBOURS = tuple(f"Neighbor_{name}" for name in ("allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"))
 
 
-def _methods_left_alone() -> dict[str, str]:
-    """mpi4py's collective methods that acoll doesn't speed up, each with the reason."""
-    blocking = (*map(str.capitalize, COLLECTIVES), *_LEFT_ALONE, *_NEIGHBOURS)
-    return (
-        dict.fromkeys((*_LEFT_ALONE, *_NEIGHBOURS), "acoll doesn't have this collective")
-        | dict.fromkeys(map(str.lower, blocking), "pickled objects")
-        | {"barrier": "the method for objects; use Barrier"}
-        | {f"I{name.lower()}": "nonblocking; only the start is timed" for name in blocking}
-        | {f"{name}_init": "persistent; only the creation is timed" for name in blocking}
-    )
+class _Reported(NamedTuple):
+    """Becomes a `Kind` at the end, which is quicker."""
+
+    collective: int
+    objects: int
+    route: int
+    counter: int
+    size: int
+
+    def kind(self, algorithms: dict[int, str]) -> Kind:
+        row, route = TABLE[self.collective], ROUTES[self.route]
+        algorithm, reason = (algorithms.get(self.counter, "mpi"), "") if route == "engine" else _DETOURS[route]
+        if algorithm == "mpi" and not reason:
+            reason = "chosen by the table or a setting"
+        return Kind(row.name if self.objects else row.method, self.size if self.counter else None, algorithm, reason)
 
 
 class Recorder:
-    """Once started, it sees the calls that reach acoll, and the other collectives of wrapped communicators."""
+    """Once started, it sees the calls that reach acoll, and mpi4py's other collectives."""
 
     def __init__(self) -> None:
-        # Calls, bytes, nanoseconds and nanoseconds of waiting: by `Kind`, or by what `call` is told, which is quicker.
-        self._totals: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        # Calls, bytes, nanoseconds and nanoseconds of waiting.
+        self._totals: defaultdict[tuple[Kind | _Reported, Line], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         self._waited_for = Counter[int]()
         self._world_ranks: WeakKeyDictionary[Context, list[int]] = WeakKeyDictionary()
         self._started = time.perf_counter()
 
     def start(self) -> None:
         calls.observe(self)
-        for name, reason in _methods_left_alone().items():
+        for form, remarks in _UNREPORTED.items():
+            pattern = re.compile(form.format(f"({'|'.join(COLLECTIVES)})"), re.IGNORECASE)
             for cls in (MPI.Comm, MPI.Intracomm, MPI.Topocomm):
-                if name in vars(cls) and name not in calls.methods_for(cls):
-                    calls.update_type(cls, {name: self._timed(vars(cls)[name], Kind(name, None, "mpi", reason))})
-
-    def contexts(self) -> list[Context]:
-        return list(self._world_ranks)
+                found = {name: method for name, method in vars(cls).items() if pattern.fullmatch(name)}
+                calls.update_type(cls, {name: self._timed(found[name], Kind(name, None, *remarks)) for name in found})
 
     def result(self) -> RankProfile:
-        algorithms, rows = stats.algorithms_by_counter(), defaultdict[Kind, Totals](Totals)
-        for key, values in list(self._totals.items()):
-            if not isinstance(key, Kind):
-                collective, route, counter, size_class = key
-                algorithm, reason = ROUTES[route] if route else (algorithms[counter], "")
-                if algorithm == "mpi" and not reason:
-                    reason = "chosen by the table or a setting"
-                key = Kind(COLLECTIVES[collective].capitalize(), size_class if counter else None, algorithm, reason)
-            rows[key] = rows[key].plus(Totals(*values))
-        return RankProfile(time.perf_counter() - self._started, dict(rows), dict(self._waited_for))
+        algorithms, rows = stats.algorithms_by_counter(), defaultdict[tuple[Kind, Line], Totals](Totals)
+        for (key, line), values in list(self._totals.items()):
+            kind = key.kind(algorithms) if isinstance(key, _Reported) else key
+            rows[kind, line] = rows[kind, line].plus(Totals(*values))
+        seconds = time.perf_counter() - self._started
+        return RankProfile(seconds, dict(rows), dict(self._waited_for), whereabouts.compiled_callers())
 
     def _timed(self, method: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -83,9 +90,9 @@ class Recorder:
         return timed
 
     def _add(
-        self, key: tuple[Any, ...], context: Context | None, nbytes: int, elapsed: int, waits: list[tuple[int, int]]
+        self, key: Kind | _Reported, context: Context | None, nbytes: int, elapsed: int, waits: list[tuple[int, int]]
     ) -> None:
-        totals = self._totals[key]
+        totals = self._totals[key, whereabouts.calling_line()]
         totals[0] += 1
         totals[1] += nbytes
         totals[2] += elapsed
@@ -96,13 +103,8 @@ class Recorder:
 
     def _in_world(self, context: Context) -> list[int]:
         if context not in self._world_ranks:
-            ranks = list(range(context.size))
-            if context.bootstrap.comm is not None:
-                here, world = context.bootstrap.comm.Get_group(), MPI.COMM_WORLD.Get_group()
-                ranks = here.Translate_ranks(ranks, world)
-                here.Free()
-                world.Free()
-            self._world_ranks[context] = ranks
+            ranks, comm = list(range(context.size)), context.comm
+            self._world_ranks[context] = ranks if comm is None else translate(comm, ranks, MPI.COMM_WORLD)
         return self._world_ranks[context]
 
     # The engine calls the rest.
@@ -116,6 +118,7 @@ class Recorder:
         self,
         context: Context | None,
         collective: int,
+        objects: int,
         route: int,
         counter: int,
         nbytes: int,
@@ -123,4 +126,4 @@ class Recorder:
         waits: list[tuple[int, int]],
     ) -> None:
         size_class = nbytes and 1 << (nbytes - 1).bit_length()
-        self._add((collective, route, counter, size_class), context, nbytes, elapsed, waits)
+        self._add(_Reported(collective, objects, route, counter, size_class), context, nbytes, elapsed, waits)

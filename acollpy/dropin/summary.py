@@ -2,11 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Key = TypeVar("Key")
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
-_HEADINGS = ("collective", "size up to", "algorithm", "calls", "bytes", "time ms", "waiting ms", "passed through")
-_FLUSH_LEFT = (0, 2, 7)
+_HEADINGS = ("collective", "size up to", "algorithm", "calls", "bytes", "time ms", "waiting ms", "remark")
+_LINES = 10
+_UNSEEN = "Not seen: point-to-point, one-sided and file calls, waits for requests, and the MPI calls of compiled code"
 
 
 class Kind(NamedTuple):
@@ -15,7 +18,15 @@ class Kind(NamedTuple):
     collective: str
     size: int | None
     algorithm: str
-    passed_through: str
+    remark: str
+
+
+class Line(NamedTuple):
+    """A line of the program, and the package through which it made the call, if any."""
+
+    path: str
+    number: int
+    through: str
 
 
 class Totals(NamedTuple):
@@ -32,30 +43,46 @@ class RankProfile(NamedTuple):
     """`waited_for` has nanoseconds by rank of COMM_WORLD."""
 
     seconds: float
-    rows: dict[Kind, Totals]
+    rows: dict[tuple[Kind, Line], Totals]
     waited_for: dict[int, int]
+    compiled_callers: set[str]
 
 
 def render(ranks: Sequence[RankProfile]) -> str:
-    rows, waited_for = defaultdict[Kind, Totals](Totals), Counter[int]()
+    rows, lines = defaultdict[Kind, Totals](Totals), defaultdict[tuple[str, Line], Totals](Totals)
+    waited_for = Counter[int]()
     for rank in ranks:
         waited_for.update(rank.waited_for)
-        for kind, totals in rank.rows.items():
+        for (kind, line), totals in rank.rows.items():
             rows[kind] = rows[kind].plus(totals)
+            lines[kind.collective, line] = lines[kind.collective, line].plus(totals)
     title = f"acoll profile of {len(ranks)} rank{'s' * (len(ranks) != 1)}"
+    callers = ", ".join(sorted({name for rank in ranks for name in rank.compiled_callers}))
+    unseen = f"{_UNSEEN}." + f"\nSuch code is loaded ({callers}), so the time in MPI may be far more." * bool(callers)
     if not rows:
-        return f"{title}: no collective was called through acoll or a wrapped communicator\n"
+        return f"{title}: no collective was called through mpi4py or acoll\n{unseen}\n"
     share = sum(totals.elapsed_ns for totals in rows.values()) / 1e9 / sum(rank.seconds for rank in ranks)
-    title += f": {max(rank.seconds for rank in ranks):.3f} s, {share:.1%} of it in collectives. Sums over all ranks:"
-    cells = [_cells(*row) for row in sorted(rows.items(), key=lambda row: -row[1].elapsed_ns)]
-    return "\n".join([title, *_align([_HEADINGS, *cells]), _straggler(+waited_for), ""])
+    title += f": {max(rank.seconds for rank in ranks):.3f} s, {share:.1%} of it in these calls. Sums over all ranks:"
+    by_kind = _align([_HEADINGS, *(_cells(*row) for row in _costliest(rows))], flush_left=(0, 2, 7))
+    sites = (_line_cells(*key, totals) for key, totals in _costliest(lines)[:_LINES])
+    by_line = _align([("collective", "calls", "time ms", "called from"), *sites], flush_left=(0, 3))
+    return "\n".join([title, *by_kind, "", *by_line, "", _straggler(+waited_for), unseen, ""])
+
+
+def _costliest(rows: dict[Key, Totals]) -> list[tuple[Key, Totals]]:
+    return sorted(rows.items(), key=lambda row: -row[1].elapsed_ns)
+
+
+def _line_cells(collective: str, line: Line, totals: Totals) -> tuple[str, ...]:
+    place = f"{line.path}:{line.number}" + f", through {line.through}" * bool(line.through) if line.path else "-"
+    return collective, str(totals.calls), f"{totals.elapsed_ns / 1e6:.3f}", place
 
 
 def _cells(kind: Kind, totals: Totals) -> tuple[str, ...]:
     size, moved = ("-", "-") if kind.size is None else (_bytes(kind.size), _bytes(totals.bytes))
-    waited = "-" if kind.size is None and kind.passed_through else f"{totals.waited_ns / 1e6:.3f}"
+    waited = "-" if kind.size is None and kind.remark else f"{totals.waited_ns / 1e6:.3f}"
     elapsed = f"{totals.elapsed_ns / 1e6:.3f}"
-    return kind.collective, size, kind.algorithm or "-", str(totals.calls), moved, elapsed, waited, kind.passed_through
+    return kind.collective, size, kind.algorithm or "-", str(totals.calls), moved, elapsed, waited, kind.remark
 
 
 def _bytes(count: int) -> str:
@@ -63,9 +90,9 @@ def _bytes(count: int) -> str:
     return f"{count / 1024**power:.4g} {_UNITS[power]}"
 
 
-def _align(table: Sequence[Sequence[str]]) -> list[str]:
+def _align(table: Sequence[Sequence[str]], flush_left: tuple[int, ...]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    pads = [str.ljust if column in _FLUSH_LEFT else str.rjust for column in range(len(widths))]
+    pads = [str.ljust if column in flush_left else str.rjust for column in range(len(widths))]
     return [
         "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
         for row in table

@@ -60,21 +60,10 @@ def _free(comm: MPI.Comm) -> None:
         MPI.Comm.free(comm)
 
 
-def _joins_another_job(comm: MPI.Comm) -> bool:
-    if not (isinstance(comm, MPI.Intercomm) and comm):
-        return False
-    world, sides = MPI.COMM_WORLD.Get_group(), (comm.Get_group(), comm.Get_remote_group())
-    outside = any(MPI.UNDEFINED in side.Translate_ranks(None, world) for side in sides)
-    for group in (world, *sides):
-        group.Free()
-    return outside
-
-
 def _carrying(constructor: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(constructor)
     def construct(*arguments: Any, **keywords: Any) -> Any:
-        made = constructor(*arguments, **keywords)
-        return made if _joins_another_job(made) else wrap(made)
+        return wrap(constructor(*arguments, **keywords))
 
     return construct
 

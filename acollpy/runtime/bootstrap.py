@@ -63,7 +63,6 @@ class MpiBootstrap:
         self._error: Error | None = None
         # If set, it takes what signal handlers raise during a wait, but for Ctrl-C.
         self.defer: Callable[[BaseException], None] | None = None
-        presence.watch_finalize()
 
     def allgather(self, item: T) -> list[T]:
         if self.size == 1:

@@ -1,19 +1,80 @@
-"""What acoll does as the program ends."""
+"""Keeps collectives working while the program ends.
+
+Python runs the exit handlers, switches imports off, destroys the program's objects, and then empties the modules that
+are left. Only after that does mpi4py finalise MPI.
+"""
+
+from __future__ import annotations
 
 import atexit
-import os
+import builtins
+import io
 import sys
+from _weakref import ref
 
 from acollpy.base.imports import after_import
+from acollpy.runtime import engine
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
 
-def _say_goodbye(pid: int) -> None:
-    if "mpi4py.MPI" in sys.modules:
-        from acollpy.runtime import presence
+# These can't be imported a second time. To hold any other module would put off the destructors of what it holds.
+_HELD = ("acoll", "acollpy", "mpi4py", "numpy")
 
-        presence.say_goodbye(pid)
+_held: list[ModuleType] = []
+_modules: dict[str, ref[ModuleType]] = {}
+_import_system: dict[str, object] = {}
+# What is to be done after the program's destructors, while acoll's modules are still whole.
+last_calls: list[Callable[[], None]] = []
 
 
 def watch() -> None:
-    atexit.register(_say_goodbye, os.getpid())
-    after_import("mpi4py.MPI", lambda: __import__("acollpy.runtime.presence"))
+    atexit.register(_at_exit)
+    after_import("mpi4py.MPI", watch_mpi)
+
+
+def watch_mpi() -> None:
+    """MPI_Finalize calls the newest callback first, so the sooner this follows MPI_Init, the more of the program's
+    own can still make collectives."""
+    from acollpy.runtime import presence
+
+    presence.watch_finalize()
+
+
+def restore_imports() -> None:
+    """Most of acoll is imported on first use, which may be in a destructor."""
+    if _import_system and sys.is_finalizing():
+        vars(sys).update(_import_system)
+        vars(builtins).setdefault("open", io.open)
+        sys.modules.update({name: module for name, weak in _modules.items() if (module := weak())})
+
+
+def _at_exit() -> None:
+    if not sys.modules.get("mpi4py.MPI"):
+        return
+    watch_mpi()
+    modules = {name: module for name, module in list(sys.modules.items()) if type(module) is type(sys)}
+    _modules.update({name: ref(module) for name, module in modules.items()})
+    _held.extend(module for name, module in modules.items() if name.partition(".")[0] in _HELD)
+    _import_system.update({name: vars(sys)[name] for name in ("path", "path_hooks")}, path_importer_cache={})
+    # The program's own finders would keep its globals alive.
+    homes = (getattr(finder, "__module__", "").partition(".")[0] for finder in sys.meta_path)
+    ours = (*_HELD, "_frozen_importlib", "_frozen_importlib_external")
+    _import_system["meta_path"] = [finder for finder, home in zip(sys.meta_path, homes, strict=True) if home in ours]
+    # Modules are emptied newest first.
+    first = sys.modules[f"{__name__}.sentinel"] = type(sys)("sentinel")
+    vars(first)["sentinel"] = _Sentinel()
+    _held.append(first)
+    engine.calls.set_ending(restore_imports)
+
+
+class _Sentinel:
+    def __del__(self) -> None:
+        try:
+            for call in last_calls:
+                restore_imports()
+                call()
+        finally:
+            engine.calls.set_ending(None)

@@ -2,8 +2,13 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <unistd.h>
+
+#include "os/mark.h"
 
 struct mpi mpi;
+static bool found, left;
+static pid_t watcher;
 
 /* Testing a receive that nothing ever matches is the one way of driving progress that works on every library. */
 static mpi_handle idle_comm, idle_request;
@@ -25,19 +30,41 @@ void mpi_progress(void) {
     atomic_flag_clear(&testing);
 }
 
-/* MPI_Finalize starts by deleting the attributes of COMM_SELF, before it waits for anybody. */
-static int on_finalize(mpi_handle comm, int key, void *value, void *extra) {
-    (void)comm, (void)key, (void)value, (void)extra;
+void mpi_leave(void) {
     mpi_status status;
-    if (mpi.finalising)
+    if (left || watcher != getpid())
+        return;
+    bool bound = mpi.running;
+    if (bound && mpi.finalising)
         mpi.finalising();
+    left = true;
     mpi.running = false;
-    if (!atomic_flag_test_and_set(&testing)) {
+    mark_goodbye();
+    if (bound && !atomic_flag_test_and_set(&testing)) {
         mpi.Cancel(&idle_request);
         mpi.Wait(&idle_request, &status);
         mpi.Comm_free(&idle_comm);
     }
+}
+
+/* MPI_Finalize starts by deleting the attributes of COMM_SELF, before it waits for anybody. */
+static int on_finalize(mpi_handle comm, int key, void *value, void *extra) {
+    (void)comm, (void)key, (void)value, (void)extra;
+    mpi_leave();
     return 0;
+}
+
+void mpi_watch(intptr_t comm_self) {
+    int key;
+    if (!watcher && !mpi.Comm_create_keyval(mpi_never_copy, on_finalize, &key, NULL) &&
+        !mpi.Comm_set_attr((mpi_handle)comm_self, key, NULL))
+        watcher = getpid();
+}
+
+bool mpi_is_active(void) {
+    int started, ended;
+    return found && !left && (!watcher || watcher == getpid()) && !mpi.Initialized(&started) && started &&
+           !mpi.Finalized(&ended) && !ended;
 }
 
 /* The global scope comes first, so that a preloaded profiler sees the calls. */
@@ -46,10 +73,10 @@ static void *find(void *extension, const char *name) {
     return function || !extension ? function : dlsym(extension, name);
 }
 
-/* Returns NULL, or the name of the function that is missing or failed. */
-const char *mpi_bind(const char *extension_path, const struct mpi_constants *constants) {
+const char *mpi_find(const char *extension_path) {
+    if (found)
+        return NULL;
     void *extension = dlopen(extension_path, RTLD_LAZY | RTLD_NOLOAD);
-    int key;
 #define BIND(name, ...)                                                                                                \
     if (!(mpi.name = find(extension, "MPI_" #name)))                                                                   \
         return "MPI_" #name;
@@ -58,15 +85,19 @@ const char *mpi_bind(const char *extension_path, const struct mpi_constants *con
     MPI_NEWER_FUNCTIONS(BIND_IF_THERE)
     if (!(mpi.Allgather_init = find(extension, "MPI_Allgather_init")))
         mpi.Allgather_init = find(extension, "MPIX_Allgather_init");
+    found = true;
+    return NULL;
+}
+
+const char *mpi_bind(const struct mpi_constants *constants) {
+    if (!watcher)
+        return "MPI_Comm_set_attr";
     mpi.is = *constants;
     /* A split, unlike a duplicate, doesn't copy the user's attributes. */
     if (mpi.Comm_split(mpi.is.comm_self, 0, 0, &idle_comm))
         return "MPI_Comm_split";
     if (mpi.Irecv(&idle_byte, 1, mpi.is.byte, 0, 0, idle_comm, &idle_request))
         return "MPI_Irecv";
-    if (mpi.Comm_create_keyval(mpi_never_copy, on_finalize, &key, NULL) ||
-        mpi.Comm_set_attr(mpi.is.comm_self, key, NULL))
-        return "MPI_Comm_set_attr";
     mpi.running = true;
     return NULL;
 }

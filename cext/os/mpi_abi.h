@@ -48,13 +48,18 @@ typedef int mpi_cancel_function(void *state, int complete);
     X(Cancel, mpi_handle *)                                                                                            \
     X(Comm_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
     X(Comm_free, mpi_handle *)                                                                                         \
+    X(Comm_group, mpi_handle, mpi_handle *)                                                                            \
     X(Comm_rank, mpi_handle, int *)                                                                                    \
     X(Comm_set_attr, mpi_handle, int, void *)                                                                          \
     X(Comm_size, mpi_handle, int *)                                                                                    \
     X(Comm_split, mpi_handle, int, int, mpi_handle *)                                                                  \
     X(Comm_test_inter, mpi_handle, int *)                                                                              \
+    X(Finalized, int *)                                                                                                \
     X(Grequest_complete, mpi_handle)                                                                                   \
     X(Grequest_start, mpi_query_function *, mpi_free_function *, mpi_cancel_function *, void *, mpi_handle *)          \
+    X(Group_free, mpi_handle *)                                                                                        \
+    X(Group_translate_ranks, mpi_handle, int, const int *, mpi_handle, int *)                                          \
+    X(Initialized, int *)                                                                                              \
     X(Irecv, void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                              \
     X(Isend, const void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                        \
     X(Op_create, mpi_op_function *, int, mpi_handle *)                                                                 \
@@ -98,6 +103,9 @@ extern struct mpi {
 enum { MPI_PIECE = 1 << 30 };
 
 mpi_copy_function mpi_never_copy;
+
+/* Whether this process, and not a parent that forked it, is between MPI_Init and the start of MPI_Finalize. */
+bool mpi_is_active(void);
 
 static inline mpi_handle mpi_read_handle(const void *address) {
     return mpi.is.handle_bytes == 4 ? *(const uint32_t *)address : *(const uintptr_t *)address;

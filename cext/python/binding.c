@@ -158,7 +158,7 @@ static bool make_for(PyObject *comm, bool strict, bool own, struct binding **bin
     if (size == 1 && !between_groups && !own)
         return find_alone(binding);
     mpi.Comm_rank(handle, &rank);
-    if (strict && !between_groups && (reached = dropin_reaches(comm, handle)) < 0)
+    if (strict && !between_groups && (reached = dropin_reaches(handle)) < 0)
         return false;
     if ((*binding = binding_known(comm))) /* another thread was quicker */
         return true;

@@ -9,6 +9,7 @@
 #include "python/mpi_requests.h"
 #include "python/patch.h"
 #include "python/post.h"
+#include "python/reach.h"
 #include "python/rows.h"
 #include "python/signatures.h"
 
@@ -28,7 +29,7 @@ PyMODINIT_FUNC PyInit__calls(void) {
     reduce_start();
     entry_start();
     PyMethodDef *lists[] = {allocator_functions, describe_functions, mpi_request_functions, patch_functions,
-                            post_functions};
+                            post_functions,      reach_functions,    state_functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !(signatures_start(module) && binding_start(module) && requests_start(module)))
         Py_CLEAR(module);

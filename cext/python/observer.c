@@ -51,10 +51,13 @@ PyObject *observer_end(struct binding *binding, int collective, struct trace *tr
     unsigned long long elapsed = now_ns() - trace->started;
     timing = false;
     if (result && observer) {
-        Py_DECREF(result); /* None, as the observer's is */
-        result = PyObject_CallMethod(observer, "call", "OiinnKN", binding ? binding_owner(binding) : Py_None,
-                                     collective, trace->route, (Py_ssize_t)trace->counter, (Py_ssize_t)trace->bytes,
-                                     elapsed, waits_since(binding, trace->waited_before));
+        PyObject *noted =
+            PyObject_CallMethod(observer, "call", "OiiinnKN", binding ? binding_owner(binding) : Py_None, collective,
+                                trace->objects, trace->route, (Py_ssize_t)trace->counter, (Py_ssize_t)trace->bytes,
+                                elapsed, waits_since(binding, trace->waited_before));
+        if (!noted)
+            Py_CLEAR(result);
+        Py_XDECREF(noted);
     }
     PyMem_Free(trace->waited_before);
     if (binding)

@@ -4,6 +4,7 @@
 
 struct trace {
     enum route route;
+    bool objects; /* a lower-case method */
     struct counter *counter;
     size_t bytes;
     uint64_t started, *waited_before;

@@ -1,6 +1,68 @@
 #include "python/reach.h"
 
-int dropin_reaches(PyObject *comm, mpi_handle handle) {
-    (void)comm, (void)handle;
-    return 1;
+/* A list with a label for each rank of COMM_WORLD, in a job of several programs. */
+static PyObject *programs;
+static PyObject *originals;
+
+static long program_of(int world_rank) {
+    return programs && world_rank < Py_SIZE(programs) ? PyLong_AsLong(PyList_GetItem(programs, world_rank)) : 0;
 }
+
+static int are_alike(mpi_handle group, mpi_handle world, int size) {
+    int *ranks = PyMem_Malloc(2 * (size_t)size * sizeof *ranks), *in_world = ranks + size;
+    if (!ranks)
+        return PyErr_NoMemory(), -1;
+    for (int k = 0; k < size; k++)
+        ranks[k] = k;
+    int code = mpi.Group_translate_ranks(group, size, ranks, world, in_world), alike = !code;
+    for (int k = 0; alike && k < size; k++) /* MPI_UNDEFINED is negative */
+        alike = in_world[k] >= 0 && program_of(in_world[k]) == program_of(in_world[0]);
+    PyMem_Free(ranks);
+    return code ? (raise_mpi(code), -1) : alike;
+}
+
+/* Compiled code can merge with another job unseen, so only the groups can tell. A duplicate of COMM_WORLD shares its
+ * group. */
+int dropin_reaches(mpi_handle handle) {
+    mpi_handle group = 0, world = 0;
+    int size, code;
+    if ((code = mpi.Comm_size(handle, &size)) || (code = mpi.Comm_group(handle, &group)) ||
+        (code = mpi.Comm_group(mpi.is.comm_world, &world)))
+        return raise_mpi(code), -1;
+    int reached = group == world && !programs ? 1 : are_alike(group, world, size);
+    mpi.Group_free(&group);
+    mpi.Group_free(&world);
+    return reached;
+}
+
+PyObject *dropin_pass(const char *name, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    PyObject *method = PyMapping_GetItemString(originals, name);
+    PyObject *result = method ? call_method(method, self, args, count, names) : NULL;
+    Py_XDECREF(method);
+    return result;
+}
+
+static PyObject *keep(PyObject **place, PyObject *value, PyTypeObject *type) {
+    if (!Py_IS_TYPE(value, type))
+        return PyErr_Format(PyExc_TypeError, "%R is no %R", value, type);
+    PyObject *before = *place;
+    *place = Py_NewRef(value);
+    Py_XDECREF(before);
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_programs(PyObject *module, PyObject *labels) {
+    (void)module;
+    return keep(&programs, labels, &PyList_Type);
+}
+
+static PyObject *set_originals(PyObject *module, PyObject *methods) {
+    (void)module;
+    return keep(&originals, methods, &PyDict_Type);
+}
+
+PyMethodDef reach_functions[] = {
+    {"set_programs", set_programs, METH_O, NULL},
+    {"set_originals", set_originals, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -4,6 +4,7 @@
 #include "python/objects/methods.h"
 #include "python/observer.h"
 #include "python/post.h"
+#include "python/reach.h"
 
 enum parameter { COMM, SBUF, RBUF, BUF, COUNTS, OP, ROOT, ALGORITHM, PARAMETERS };
 
@@ -85,6 +86,8 @@ static PyObject *refuse_as_mpi4py(PyObject *const *method, PyObject *self, PyObj
 /* `self` is the communicator of a method, and NULL for a function. */
 INLINE PyObject *call(const char *function, int collective, bool nonblocking, PyObject *self, PyObject *const *args,
                       Py_ssize_t count, PyObject *names) {
+    if (self && !dropin_serves())
+        return dropin_pass(function, self, args, count, names);
     PyObject *values[PARAMETERS] = {self};
     if (!read_values(function, &collective_rows[collective], args, count, names, values))
         return self ? refuse_as_mpi4py(&py.methods[nonblocking][collective], self, args, count, names) : NULL;

@@ -3,7 +3,9 @@
 #include <pthread.h>
 
 struct python py;
-static bool forked;
+static bool forked, started;
+/* From the exit handlers on, what makes imports work again. None once acoll's modules are being emptied. */
+static PyObject *ending;
 
 static void on_fork(void) {
     forked = true;
@@ -81,17 +83,37 @@ static bool take(PyObject *objects) {
            (py.comm_handle = pointer_in(comm_handle)) && (py.datatype_handle = pointer_in(datatype_handle));
 }
 
+bool state_can_prepare(void) { return ending != Py_None && mpi_is_active(); }
+
+static bool restore_imports(void) {
+    PyObject *result = ending && ending != Py_None ? PyObject_CallNoArgs(ending) : Py_NewRef(Py_None);
+    Py_XDECREF(result);
+    return result;
+}
+
 bool state_prepare(void) {
+    if (!restore_imports())
+        return false;
     if (forked)
         return raise_own("Error", "a forked child can't take part in collectives");
-    if (py.ready)
-        return raise_own("Error", "MPI has been finalised");
+    if (started)
+        return mpi.running || raise_own("Error", "MPI has been finalised");
     if (!py.support && !(py.support = PyImport_ImportModule("acollpy.api.callbacks")))
         return false;
     PyObject *objects = PyObject_CallMethod(py.support, "start", NULL); /* kept for good */
     if (!objects || !take(objects))
         return false;
-    if (!py.ready)
+    if (!started)
         pthread_atfork(NULL, NULL, on_fork);
-    return py.ready = true;
+    py.ready = !ending;
+    return started = true;
 }
+
+static PyObject *set_ending(PyObject *module, PyObject *restore) {
+    (void)module;
+    ending = Py_NewRef(restore);
+    py.ready = false;
+    Py_RETURN_NONE;
+}
+
+PyMethodDef state_functions[] = {{"set_ending", set_ending, METH_O, NULL}, {NULL, NULL, 0, NULL}};

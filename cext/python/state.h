@@ -18,7 +18,9 @@ extern struct python {
     void *(*comm_handle)(PyObject *), *(*datatype_handle)(PyObject *), *(*request_handle)(PyObject *);
 } py;
 
+bool state_can_prepare(void);
 bool state_prepare(void);
+extern PyMethodDef state_functions[];
 
 static inline bool state_ready(void) { return (py.ready && mpi.running) || state_prepare(); }
 

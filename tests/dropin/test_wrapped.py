@@ -9,22 +9,12 @@ import weakref
 
 import numpy as np
 import pytest
+from dropin.probes import goes_through_acoll
 from launch import on_ranks
 
 import acoll
 
 pytestmark = pytest.mark.portable
-
-
-def own_calls():
-    return sum(record.calls for record in acoll.stats() if record.algorithm != "mpi")
-
-
-def goes_through_acoll(comm):
-    before, total = own_calls(), np.ones(3)
-    comm.Allreduce(None, total)
-    assert total.tolist() == [comm.size] * 3
-    return own_calls() == before + 1
 
 
 @on_ranks(3, timeout=20)
@@ -33,6 +23,7 @@ def test_it_is_the_same_communicator(comm):
 
     wrapped = acoll.wrap(comm)
     assert isinstance(wrapped, MPI.Intracomm) and type(wrapped).__name__ == "Intracomm"
+    assert type(wrapped).__module__ == "mpi4py.MPI"  # petsc4py goes by that.
     assert wrapped == comm and comm == wrapped and wrapped != MPI.COMM_WORLD
     assert (wrapped.handle, wrapped.py2f(), wrapped.rank) == (comm.handle, comm.py2f(), comm.rank)
     assert wrapped.Compare(comm) == MPI.IDENT

@@ -6,6 +6,7 @@
 #include "python/objects/pickler.h"
 #include "python/objects/reductions.h"
 #include "python/observer.h"
+#include "python/reach.h"
 
 enum parameter { OBJECT, OP, ROOT, PARAMETERS };
 
@@ -107,8 +108,10 @@ static PyObject *serve(struct binding *binding, const char *name, int collective
 static inline PyObject *call(const char *name, int collective, PyObject *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *names) {
     PyObject *values[PARAMETERS] = {NULL};
-    struct trace trace = {.route = ROUTE_ENGINE};
+    struct trace trace = {.route = ROUTE_ENGINE, .objects = true};
     struct binding *binding;
+    if (!dropin_serves())
+        return dropin_pass(name, self, args, count, names);
     if (!state_ready() || !(known.ready || start()))
         return NULL;
     PyObject *original = known.methods[collective].original;
@@ -128,11 +131,9 @@ static inline PyObject *call(const char *name, int collective, PyObject *self, P
 }
 
 static PyObject *barrier_method(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    if (!count && !names)
-        return entry_call(&(struct arguments){BARRIER, true, .comm = self});
-    return state_ready() && (known.ready || start())
-               ? call_method(known.methods[BARRIER].original, self, args, count, names)
-               : NULL;
+    if (count || names || !dropin_serves())
+        return dropin_pass("barrier", self, args, count, names);
+    return entry_call(&(struct arguments){BARRIER, true, .comm = self});
 }
 
 #define EACH_METHOD(X)                                                                                                 \

@@ -1,0 +1,95 @@
+"""Collectives work for as long as MPI does."""
+
+import pytest
+from launch import mpiexec
+
+pytestmark = pytest.mark.portable
+
+# Rank 1 comes late to each call, so a rank that said goodbye too soon would be missed.
+PROLOGUE = """
+import array, atexit, os, sys, time
+
+class Ending:
+    def __init__(self, label):
+        self.label, self.kept = label, (os.write, os._exit, time.sleep, array.array)
+
+    def __call__(self, *_):
+        (write, leave, sleep, array), comm = self.kept, self.comm
+        try:
+            sleep(0.6 * comm.rank)
+            total, swapped = array("d", [1]), array("d", [comm.rank] * 2)
+            comm.Allreduce(None, total)
+            comm.Alltoall(None, swapped)
+            comm.Ibarrier().Wait()
+            assert [*total, *swapped, comm.allreduce(1), comm.bcast({"a": 1})] == [2, 0, 1, 2, {"a": 1}]
+            write(1, f"<{self.label}>".encode())
+        except BaseException as error:
+            write(2, f"{self.label}: {error!r}".encode())
+            leave(1)
+
+class Destructor(Ending):
+    __del__ = Ending.__call__
+
+handler = Ending("handler")
+"""
+
+ENDINGS = {
+    "an exit handler from before the import": """
+atexit.register(handler)
+from mpi4py import MPI
+handler.comm = MPI.COMM_WORLD
+""",
+    "a destructor": """
+from mpi4py import MPI
+last = Destructor("destructor")
+last.comm = MPI.COMM_WORLD.Dup()
+""",
+    "a destructor on one rank, with a schedule to build": """
+os.environ["ACOLL_ALGORITHM"] = "alltoall=bruck"
+from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+last = Destructor("destructor")
+last.comm = MPI.COMM_WORLD.Dup()
+if last.comm.rank:
+    del last
+""",
+    "a destructor in a module that outlives acoll's": """
+import ctypes
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.modules[__name__]))
+from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+_last = Destructor("destructor")
+_last.comm = MPI.COMM_WORLD.Dup()
+""",
+    "a destructor after all modules are gone": """
+sys.excepthook = lambda *_: None
+from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+last = Destructor("destructor")
+last.comm = MPI.COMM_WORLD
+""",
+    "a callback of MPI.Finalize": """
+from mpi4py import MPI
+handler.comm = MPI.COMM_WORLD
+MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=handler), None)
+if MPI.COMM_WORLD.rank:
+    MPI.COMM_SELF.Barrier()
+MPI.Finalize()
+""",
+    "a callback of MPI.Finalize after a late MPI.Init": """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+MPI.Init()
+handler.comm = MPI.COMM_WORLD
+MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=handler), None)
+MPI.COMM_WORLD.Barrier()
+MPI.Finalize()
+""",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_collectives_work_in(ending):
+    output = mpiexec(2, "-m", "acoll", "run", "-c", PROLOGUE + ENDINGS[ending]).stdout
+    assert output in ("<handler>" * 2, "<destructor>" * 2)

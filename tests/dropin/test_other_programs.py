@@ -1,0 +1,77 @@
+"""Ranks that may not run under acoll: those of other programs in the job, and those of other jobs."""
+
+import sys
+
+import pytest
+from launch import launcher, mpiexec, run, vendor
+
+pytestmark = pytest.mark.portable
+ACOLL = ("-m", "acoll", "run")
+
+# Each program tells the others its number, and then works alone.
+COUPLED = """
+import sys
+import numpy as np
+from mpi4py import MPI
+{start}
+world, number = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_attr(MPI.APPNUM)
+for shared in (MPI.Intracomm(world), world, world.Dup()):
+    numbers = np.full(3, number)
+    shared.Allgather(MPI.IN_PLACE, numbers)
+    assert numbers.tolist() == shared.allgather(number) == {numbers}
+    shared.Ibarrier().Wait()
+own = world.Split(number)
+if "acollpy" in sys.modules:
+    from dropin.probes import goes_through_acoll
+    assert goes_through_acoll(own) and goes_through_acoll(world) == {together}
+"""
+
+
+def job(*programs):
+    words = [word for ranks, *arguments in programs for word in (":", "-n", ranks, sys.executable, *arguments)]
+    done = run([*launcher(1)[:-2], *words[1:]])
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_a_communicator_shared_with_a_plain_program_stays_with_the_library():
+    source = COUPLED.format(start="", numbers=[0, 0, 1], together=False)
+    assert "acoll profile of 2 ranks" in job((2, *ACOLL, "--profile", "-c", source), (1, "-c", source))
+
+
+def test_so_it_does_after_install():
+    starts = ("", "import acoll; acoll.install()")
+    plain, installed = (COUPLED.format(start=start, numbers=[0, 1, 1], together=False) for start in starts)
+    job((1, "-c", plain), (2, "-c", installed))
+
+
+def test_programs_that_are_all_under_acoll_run_share_it():
+    source = COUPLED.format(start="", numbers=[0, 1, 1], together=True)
+    job((1, *ACOLL, "-c", source), (2, *ACOLL, "-c", source))
+
+
+SPAWNING = """
+import sys
+import numpy as np
+from mpi4py import MPI
+parent = MPI.Comm.Get_parent()
+between = parent or MPI.COMM_WORLD.Spawn(sys.executable, [__file__], 1)
+merged = between.Merge(high=bool(parent))
+for comm in (merged, merged.Dup(), merged.Split(0, -merged.rank)):
+    total = np.ones(1)
+    comm.Allreduce(MPI.IN_PLACE, total)
+    assert total[0] == comm.allreduce(1) == 3
+    comm.Ibarrier().Wait()
+own = merged.Split(bool(parent))
+if not parent:
+    from dropin.probes import goes_through_acoll
+    assert goes_through_acoll(own)
+merged.Barrier()
+"""
+
+
+def test_a_communicator_merged_with_a_spawned_job_stays_with_the_library(tmp_path):
+    if vendor() == "Intel MPI":
+        pytest.skip("Intel MPI spawns only over a fabric")
+    (tmp_path / "spawning.py").write_text(SPAWNING)
+    mpiexec(2, *ACOLL, tmp_path / "spawning.py")
