@@ -77,6 +77,7 @@ struct rules {
 /* The part of a context that Python fills in or reads. */
 struct status {
     struct rules rules;
+    bool mixes_forms;  /* a call may be blocking on some ranks only, so the library always gets its nonblocking form */
     uintptr_t comm;    /* for the library's collectives */
     uintptr_t network; /* the context's own copy, for messages between nodes */
     uint64_t calls;

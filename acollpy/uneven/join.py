@@ -37,9 +37,16 @@ class Joined:
         self.last_rank, self._context = None, context
         self._block = shadowing.Shadowing(context, *self._rules)
         context.binding.intercept = self._block.run
+        self._mixed_before, context.status.mixes_forms = context.status.mixes_forms, True  # Shadows always block.
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        try:
+            return self._end(error)
+        finally:
+            self._context.status.mixes_forms = self._mixed_before
+
+    def _end(self, error: BaseException | None) -> bool:
         from acollpy.uneven import shadowing
 
         block = self._block

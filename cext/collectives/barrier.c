@@ -11,7 +11,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 
 static bool by_library(struct context *context, const struct call *call) {
     (void)call;
-    if (context->nonblocking)
+    if (library_is_nonblocking(context))
         return library_await(context, mpi.Ibarrier(library_comm(context), library_request(context)));
     return library_succeeded(context, mpi.Barrier(context->status.comm));
 }

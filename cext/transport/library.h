@@ -5,9 +5,13 @@
 
 /* Calls a collective with these arguments and the right communicator, in the form that suits the context's call. */
 #define LIBRARY_CALL(context, blocking, nonblocking_form, ...)                                                         \
-    ((context)->nonblocking                                                                                            \
+    (library_is_nonblocking(context)                                                                                   \
          ? library_await(context, mpi.nonblocking_form(__VA_ARGS__, library_comm(context), library_request(context)))  \
          : library_succeeded(context, mpi.blocking(__VA_ARGS__, (context)->status.comm)))
+
+static inline bool library_is_nonblocking(const struct context *context) {
+    return context->nonblocking || context->status.mixes_forms;
+}
 
 bool library_succeeded(struct context *context, int code);
 

@@ -1,9 +1,10 @@
 """Nonblocking calls progress by themselves, keep their order and their buffers, and report failures."""
 
+import functools
 import gc
-import itertools
+import os
+import resource
 import sys
-import threading
 import time
 import weakref
 
@@ -11,8 +12,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from launch import duplicate, mpiexec, on_ranks, python
+from mpi4py import MPI
+from oracle import ragged, values
 
 import acoll
+from acollpy.model.collectives import TABLE
+from acollpy.model.reference import Layout
 
 SERIALIZED = {"MPI4PY_RC_THREAD_LEVEL": "serialized"}
 
@@ -28,31 +33,29 @@ def algorithms_used(action, collective="allreduce"):
 
 
 def every_collective(comm):
-    me, ranks = comm.rank, range(comm.size)
-    for n, in_place in itertools.product((0, 3, 40_000), (False, True)):
-        whole = [data(rank, n * comm.size) for rank in ranks]
-        mine = slice(me * n, (me + 1) * n)
-        expected = {
-            acoll.iallreduce: sum(whole),
-            acoll.ialltoall: np.concatenate([theirs[mine] for theirs in whole]),
-            acoll.ireduce_scatter_block: sum(whole)[mine],
-            acoll.iallgather: np.concatenate([theirs[rank * n : (rank + 1) * n] for rank, theirs in enumerate(whole)]),
-        }
+    """All are in flight at once, and are waited for in reverse."""
+    for count, in_place in [(0, False), (3, True), (ragged(3, comm.size), False), (9_000, False), (9_000, True)]:
         posted = []
-        for start, right in expected.items():
-            result = whole[me].copy() if in_place else np.empty_like(right)
-            sent = whole[me][mine] if start is acoll.iallgather else whole[me]
-            posted.append((start(comm, None if in_place else sent, result), result[: len(right)], right))
-        strided = np.repeat(whole[me], 2)[::2]
-        posted.append((acoll.ibcast(comm, strided, root=comm.size - 1), strided, whole[-1]))
+        for row in TABLE:
+            layout = Layout(row, comm.rank, comm.size, count, comm.size - 1, in_place)
+            arrays = [np.zeros(length) for length in layout.lengths]
+            given, result = layout.views(arrays)
+            make = functools.partial(values, row.number, dtype="f8")
+            given[:] = make(comm.rank, 0, len(given))
+            arguments = layout.arguments(arrays, MPI.IN_PLACE, MPI.DOUBLE)
+            request = getattr(acoll, f"i{row.name}")(comm, *arguments, **{"root": comm.size - 1} if row.rooted else {})
+            posted.append((request, result, np.concatenate([[], *layout.expected(make)])))
+        strided = np.repeat(data(comm.rank, 50), 2)[::2]
+        posted.append((acoll.ibcast(comm, strided, root=comm.size - 1), strided, data(comm.size - 1, 50)))
         for request, result, right in reversed(posted):
-            assert request.wait() is None and request.test() is True
+            assert isinstance(request, acoll.Request) and request.wait() is None and request.test() is True
             np.testing.assert_array_equal(result, right)
+    block = np.zeros(comm.rank + 1)
+    acoll.ireduce_scatter(comm, np.ones(comm.size * (comm.size + 1) // 2), block).wait()
+    assert (block == comm.size).all()
 
 
 def reductions_as_numpy(comm):
-    from mpi4py import MPI
-
     cases = [("u1", MPI.SUM, np.add), ("u8", MPI.MIN, np.minimum), ("?", MPI.BXOR, np.bitwise_xor)]
     cases += [("i4", MPI.LAND, np.logical_and), ("f4", MPI.MAX, np.maximum), ("i8", MPI.BOR, np.bitwise_or)]
     cases += [(dtype, acoll.AVG, np.add) for dtype in ("f2", ml_dtypes.bfloat16, "f4", "D")]
@@ -99,9 +102,16 @@ def each_call_sees_the_result_of_the_one_before(comm):
     assert value[0] == 3**30
 
 
-def buffers_live_as_long_as_needed(comm):
-    from mpi4py import MPI
+def copies_are_made_when_their_turn_comes(comm):
+    value = np.ones(4)
+    time.sleep(0.02 * comm.rank)
+    for view in (value, value[::2], value[::-1], value):
+        acoll.iallreduce(comm, None, view)
+    acoll.barrier(comm)
+    assert value.tolist() == [81, 27, 81, 27]
 
+
+def buffers_live_as_long_as_needed(comm):
     sent, result = np.ones(50_000), np.zeros(100_000)
     watch, every_other = weakref.ref(sent), MPI.DOUBLE.Create_vector(50_000, 1, 2).Commit()
     acoll.iallreduce(comm, sent, spec := [result, 1, every_other])
@@ -116,7 +126,6 @@ def buffers_live_as_long_as_needed(comm):
 
 
 def freeing_completes_the_calls(comm):
-    threads = set(threading.enumerate())
     for warm in (False, True):
         new, result = comm.Dup(), np.ones(50_000)
         if warm:
@@ -127,8 +136,6 @@ def freeing_completes_the_calls(comm):
         for request in requests:
             request.wait()
         assert (result == comm.size).all()
-    while set(threading.enumerate()) - threads:
-        time.sleep(0.01)
 
 
 def inside_a_join(comm):
@@ -167,6 +174,7 @@ AT_EVERY_LEVEL = [
     reductions_as_numpy,
     posting_waits_for_nobody,
     each_call_sees_the_result_of_the_one_before,
+    copies_are_made_when_their_turn_comes,
     buffers_live_as_long_as_needed,
     freeing_completes_the_calls,
     inside_a_join,
@@ -193,13 +201,13 @@ def test_on_a_thread(comm):
 def test_across_nodes(comm):
     from unittest import mock
 
-    from acollpy.base import machine
+    from acollpy.runtime import background
 
     with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as new:
         acoll.barrier(new)
         for scenario in AT_EVERY_LEVEL:
             scenario(new)
-    with mock.patch.object(machine, "local_ranks", lambda: 2):
+    with mock.patch.object(background, "_world_is_local", lambda: False):
         assert algorithms_used(lambda: every_collective(comm)) == {"mpi"}
         run_all(comm)
 
@@ -207,21 +215,16 @@ def test_across_nodes(comm):
 @pytest.mark.portable
 @on_ranks(3, env=SERIALIZED)
 def test_by_the_library_below_thread_multiple(comm):
-    from acollpy.nonblocking import library
-
+    threads = set(os.listdir("/proc/self/task"))
     assert algorithms_used(lambda: every_collective(comm)) == {"mpi"}
     run_all(comm)
-    assert threading.active_count() == 1
+    assert set(os.listdir("/proc/self/task")) == threads
     with pytest.raises(ValueError, match=r"'ring'.*below THREAD_MULTIPLE"):
         acoll.iallreduce(comm, None, np.zeros(1), algorithm="ring")
-    library.PIECE = 1000  # The way of messages that no int can count.
-    every_collective(comm)
 
 
 @on_ranks(3, timeout=40)
 def test_alone_and_between_groups(comm):
-    from mpi4py import MPI
-
     every_collective(MPI.COMM_SELF)
     side = comm.Split(comm.rank > 0)
     between, theirs = side.Create_intercomm(0, comm, int(comm.rank == 0)), np.zeros(1)
@@ -271,6 +274,67 @@ def test_the_selector_holds(comm):
         assert algorithms_used(run) == {name}
 
 
+@pytest.mark.portable
+@on_ranks(3, timeout=40)
+def test_requests_on_several_communicators_are_posted_and_awaited_in_any_order(comm):
+    for turn in range(3):  # The first are their first calls.
+        if turn == 0:
+            several = [comm.Dup() for _ in range(3)]
+        order = np.random.default_rng([comm.rank, turn]).permutation(3)
+        results = {(k, count): np.full(count, k + 1.0) for k in order for count in (1, 100_000)}
+        requests = [acoll.iallreduce(several[k], None, result) for (k, _), result in results.items()]
+        for request in requests[:: 1 if comm.rank % 2 else -1]:
+            request.wait()
+        assert all((result == 3 * (k + 1)).all() for (k, _), result in results.items())
+    for new in several:
+        new.Free()
+
+
+@on_ranks(3, timeout=40)
+def test_the_settings_of_rank_0_hold(comm):
+    def run():
+        total = np.array([1e8, 1, -1e8][comm.rank : comm.rank + 1], "f4")
+        acoll.iallreduce(new, None, total).wait()
+        assert total[0] == 0
+
+    for own, wanted in [("ordered", "ordered"), ("mpi", "shm")]:
+        first = {"ACOLL_ALGORITHM": f"allreduce={own}", "ACOLL_REPRODUCIBLE": int(own != "mpi")}
+        with duplicate(comm, **{"ACOLL_ALGORITHM": "allreduce=mpi"} if comm.rank else first) as new:
+            assert algorithms_used(run) == {wanted}
+
+
+@on_ranks(3, env=SERIALIZED)
+def test_a_half_precision_sum_by_the_library_takes_no_memory_for_each_rank(comm):
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+    values = np.ones(8 << 20, "f2")
+    acoll.iallreduce(comm, None, np.ones(values.size, "f4")).wait()  # What the library needs for the same in float32.
+    before = peak()
+    acoll.iallreduce(comm, None, values).wait()
+    assert (values == 3).all() and (peak() - before < values.nbytes or "asan" in os.environ.get("LD_PRELOAD", ""))
+
+
+@pytest.mark.portable
+def test_a_first_call_that_is_nonblocking_times_out_on_every_rank():
+    """Rank 1 gives up before rank 0 has come."""
+    source = """
+        import time, numpy as np, acoll
+        from mpi4py import MPI
+        comm, other = MPI.COMM_WORLD, MPI.COMM_WORLD.Dup()
+        if comm.rank == 0:
+            other.recv(source=1)
+        try:
+            acoll.iallreduce(comm, None, np.zeros(1)).wait()
+        except (acoll.CollectiveTimeout, acoll.PeerLostError) as error:
+            print("caught:", error, flush=True)
+        if comm.rank == 1:
+            other.send(None, 0)
+        other.Barrier()
+    """
+    assert python(2, source, env={"ACOLL_TIMEOUT": 0.5}).stdout.count("caught:") == 2
+
+
 @on_ranks(3, timeout=40)
 def test_wait_raises_a_mismatch(comm):
     with duplicate(comm) as new:
@@ -308,7 +372,7 @@ def test_a_call_that_nobody_waits_for_completes_before_the_exit():
         from mpi4py import MPI
         comm, value = MPI.COMM_WORLD, np.full(100_000, 7.0 - MPI.COMM_WORLD.rank)
         acoll.barrier(comm)
-        assert "acollpy.nonblocking.worker" not in sys.modules and "torch" not in sys.modules
+        assert "torch" not in sys.modules
         time.sleep(0.2 * comm.rank)
         request = acoll.ibcast(comm, value)
         if comm.rank == 1:

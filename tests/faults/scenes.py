@@ -10,7 +10,8 @@ from launch import PATIENCE, duplicate
 from mpi4py import MPI
 
 import acoll
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import BY_NAME, TABLE
+from acollpy.model.reference import Layout
 
 LONG = 1_500_000  # Bytes; more than a rank may run ahead.
 PROMISED = 2 * PATIENCE  # Seconds in which a lost rank is noticed.
@@ -24,17 +25,11 @@ class Call(NamedTuple):
 
     def prepare(self, comm, make=np.ones):
         """Returns a function that makes the call."""
-        name, count, size = self.collective, self.nbytes // 4, comm.size
-        sent = make(count * (size if name.startswith(("alltoall", "reduce_scatter")) else 1), "f4")
-        received = make(count * (size if name.startswith(("alltoall", "allgather")) else 1), "f4")
-        typed = [[count] * size, [4 * count * k for k in range(size)], [MPI.FLOAT] * size]
-        arguments = {
-            "alltoallw": [[sent, *typed], [received, *typed]],
-            "reduce": [sent, received, MPI.SUM, self.root],
-            "bcast": [sent, self.root],
-            "barrier": [],
-        }.get(name, [sent, received])
-        return lambda: getattr(acoll, name)(comm, *arguments, algorithm=self.algorithm)
+        row = BY_NAME[self.collective]
+        layout = Layout(row, comm.rank, comm.size, self.nbytes // 4, self.root)
+        arguments = layout.arguments([make(length, "f4") for length in layout.lengths], MPI.IN_PLACE, MPI.FLOAT)
+        keywords = {"algorithm": self.algorithm} | ({"root": self.root} if row.rooted else {})
+        return lambda: getattr(acoll, row.name)(comm, *arguments, **keywords)
 
     def __call__(self, comm):
         self.prepare(comm)()
@@ -43,10 +38,10 @@ class Call(NamedTuple):
 def waiting_calls(comm, absent):
     """Each collective by each algorithm, such that no other rank can finish without the rank `absent`."""
     calls = [
-        Call(collective, (8, LONG // 16)[turn % 2], algorithm, absent)
-        for collective in COLLECTIVES
-        for turn, algorithm in enumerate(acoll.algorithms(collective, comm))
-        if collective != "reduce"
+        Call(row.name, (8, LONG // 16)[turn % 2], algorithm, absent)
+        for row in TABLE
+        for turn, algorithm in enumerate(acoll.algorithms(row.name, comm))
+        if all(absent in row.sources(rank, comm.size, absent) for rank in range(comm.size) if rank != absent)
     ]
     return [*calls, Call("allreduce", 0), Call("bcast", 0)]
 

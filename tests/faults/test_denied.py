@@ -71,9 +71,11 @@ def shm_fills_up(comm):
     fill_shm(comm, 0)
     assert "mpi" not in transports(comm, shared=True)
     forbid("memfd_create")
-    for room, wanted in [(0, True), (600_000, True), (8 << 20, False)]:  # For none of the ranks, for one, and for all.
+    # For no rank's area, for the areas, for one rank's bulk buffers too, and for everything.
+    for room, wanted in [(0, {"mpi"}), (100_000, {"segment"}), (600_000, {"segment"}), (8 << 20, None)]:
         fill_shm(comm, room)
-        assert (transports(comm, ACOLL_SINGLE_COPY="cma") == {"mpi"}) == wanted  # A setting, so a new segment.
+        used = transports(comm, ACOLL_TIMEOUT=100 + room)  # Another setting, so a new segment.
+        assert used == wanted if wanted else "mpi" not in used
         assert not list(Path("/dev/shm").glob("acoll*"))
 
 
@@ -108,7 +110,7 @@ def test_only_the_user_can_open_a_segment(make):
             status = os.stat(offer.path)
             assert (stat.S_IMODE(status.st_mode), status.st_uid) == (0o600, os.getuid())
             with pytest.raises(FileNotFoundError):
-                segment.accept(offer._replace(inode=offer.inode + 1), 0, 4096)
+                segment.accept(offer._replace(inode=offer.inode + 1))
     finally:
         os.umask(previous)
     assert not os.path.exists(offer.path)

@@ -13,6 +13,7 @@ import acoll
 
 class PipeBootstrap:
     size, name, comm, timeout = 2, "a pipe", None, None
+    offers, needs_one_node = False, "on a pipe"
 
     def __init__(self, rank, pipe):
         self.rank, self.pipe = rank, pipe
@@ -21,17 +22,14 @@ class PipeBootstrap:
         self.pipe.send(item)
         return [item, self.pipe.recv()][:: -1 if self.rank else 1]
 
-    def place(self):
-        return 0
-
-    def nodes(self, places):
-        return places
+    def nodes(self, hosts):
+        return hosts
 
 
 def join(rank, pipe):
-    from acollpy.runtime.context import Context
+    from acollpy.runtime.context import standalone
 
-    contexts = [Context(PipeBootstrap(rank, pipe), None) for _ in ("unreaped", "reaped")]
+    contexts = [standalone(PipeBootstrap(rank, pipe)) for _ in ("unreaped", "reaped")]
     for context in contexts:
         acoll.barrier(context.binding)
     if rank == 1:

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 import timeit
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,7 +61,7 @@ def test_case_16_more_ranks_than_cores_do_not_spin(comm):
     """Spinning would burn milliseconds in every batch of calls, and a busy machine spoils only some batches."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, comm.bcast(sorted(before)[:2]))
-    with connected(comm) as new:
+    with connected(comm, ACOLL_CHECK=0) as new:  # Another setting, so that the node is set up anew.
         assert context_of(new).crowded
         for collective in ("barrier", "allreduce", "alltoall"):
             call = Call(collective).prepare(new)
@@ -89,30 +88,6 @@ def test_case_17_short_lived_communicators_leave_nothing(comm):
     before = usage()
     cycles(5000)
     usage().assert_level_with(before)
-
-
-def segments():
-    return {line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "acoll-segment" in line}
-
-
-@on_ranks(2, 3)
-def test_a_freed_segment_serves_the_next_communicator_only_if_all_is_alike(comm):
-    def use(new):
-        acoll.barrier(new)
-        time.sleep(0.1 * comm.rank)  # Long enough to mistake the earlier communicator's end for this one's.
-        for algorithm in ("shm", "direct", "ring"):
-            check(new, "allreduce", 100_000, algorithm=algorithm, shared=True)
-        mapped = segments()
-        new.Free()
-        return mapped
-
-    first = use(comm.Dup())
-    assert use(comm.Dup()) == first
-    with duplicate(comm) as new:
-        Call("bcast", root=comm.rank)(new)  # A mismatch that nobody waits for.
-    second = use(comm.Dup())
-    assert second != first
-    assert use(comm.Split(0, (comm.rank + 1) % comm.size)) != second
 
 
 @on_ranks(2, 3)

@@ -70,10 +70,11 @@ def test_case_8_a_long_wait_warns_once_and_goes_on(comm):
     assert usual == 60
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with duplicate(comm) as new:
+        # Another setting, so that the node is set up anew, with this patience.
+        with duplicate(comm, ACOLL_CHECK="no") as new:
             expect_one_warning(comm, new, Call("allreduce"))
-        with connected(comm) as new:
-            for call in KINDS:
+        with connected(comm, ACOLL_CHECK="no") as new:
+            for call in [*KINDS, lambda new: acoll.ibarrier(new).wait()]:
                 expect_one_warning(comm, new, call)
     failures.WARN_AFTER = usual
 
@@ -219,7 +220,7 @@ def first_call_times_out(comm, other):
     idle_until_all_arrive(other)
 
 
-def first_call_on_a_kept_segment_is_interrupted(comm, other):
+def first_call_on_a_known_node_is_interrupted(comm, other):
     with connected(comm):
         pass
     first_call_is_interrupted(comm, other, "rank 0")
@@ -264,8 +265,8 @@ def test_ctrl_c_in_the_first_call(ranks):
     job(ranks, first_call_is_interrupted)
 
 
-def test_ctrl_c_in_a_first_call_that_reuses_a_segment():
-    job(2, first_call_on_a_kept_segment_is_interrupted)
+def test_ctrl_c_in_a_first_call_on_a_node_that_is_set_up():
+    job(2, first_call_on_a_known_node_is_interrupted)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

@@ -8,9 +8,11 @@
 
 static void piece(uint32_t offset, uint32_t bytes, int fault) {
     struct context *pair[2];
+    struct node *nodes[2];
     char received[64];
     struct region region;
-    ranks_create(pair, 2, 0);
+    nodes_create(nodes, 2, 0, 1 << BY_CMA | 1 << BY_MAPPED);
+    contexts_create(pair, nodes, 2);
     step_signal(pair[0]);
     step_signal(pair[1]);
     struct mailbox *mailbox = &pair[1]->mine->mailboxes[0];
@@ -20,17 +22,20 @@ static void piece(uint32_t offset, uint32_t bytes, int fault) {
     region_set(&region, received, sizeof received);
     channel_exchange(pair[0], &(struct transfer){.rank = 1, .bytes = sizeof received, .regions = &region}, 1);
     CHECK(pair[0]->status.failure.fault == fault, "a piece of %u bytes at %u", bytes, offset);
-    ranks_destroy(pair, 2);
+    contexts_destroy(pair, 2);
+    nodes_destroy(nodes, 2);
 }
 
 static void loan(struct loan offered, int fault) {
     struct context *pair[2];
+    struct node *nodes[2];
     struct borrowed borrowed;
-    ranks_create(pair, 2, 0);
-    pair[0]->status.mechanisms = 1 << BY_CMA | 1 << BY_MAPPED;
+    nodes_create(nodes, 2, 0, 1 << BY_CMA | 1 << BY_MAPPED);
+    contexts_create(pair, nodes, 2);
     remote_borrow(pair[0], 1, offered, 64, &borrowed);
     CHECK(pair[0]->status.failure.fault == fault, "a loan by transport %d", (int)offered.transport);
-    ranks_destroy(pair, 2);
+    contexts_destroy(pair, 2);
+    nodes_destroy(nodes, 2);
 }
 
 static bool spans(struct layout layout, size_t bytes) {
@@ -45,8 +50,9 @@ static bool accepts(int verb, int peer, int first_run, int buffer, int start, in
 }
 
 int main(void) {
-    piece(2 * CHANNEL_BYTES - 64, 64, FAULT_NONE);
-    piece(2 * CHANNEL_BYTES - 63, 64, FAULT_CORRUPT);
+    uint32_t arena = 8 * (uint32_t)area_bytes(2);
+    piece(arena - 64, 64, FAULT_NONE);
+    piece(arena - 63, 64, FAULT_CORRUPT);
     piece(UINT32_MAX - 8, 64, FAULT_CORRUPT);
     piece(0, 65, FAULT_CORRUPT);
 
@@ -61,13 +67,13 @@ int main(void) {
     CHECK(!spans((struct layout){8, 1, {{4, PTRDIFF_MAX}}}, 32), "a stride that overflows");
     CHECK(!spans((struct layout){.run = 8, .depth = LAYOUT_DEPTH + 1}, 8), "a level too many");
 
-    enum { SEND, RECEIVE };
-    enum { INPUT, OUTPUT, SCRATCH };
-    CHECK(accepts(SEND, 3, 0, INPUT, 3, 4, -1) && accepts(RECEIVE, 1, 0, SCRATCH, 0, 2, 1), "a schedule");
-    CHECK(!accepts(SEND, 4, 0, INPUT, 0, 1, 1) && !accepts(SEND, 0, 0, INPUT, 0, 1, 1), "a peer");
-    CHECK(!accepts(SEND, 1, 1, INPUT, 0, 1, 1) && !accepts(SEND, 1, -1, INPUT, 0, 1, 1), "a run");
-    CHECK(!accepts(SEND, 1, 0, INPUT, 1, 4, 1) && !accepts(SEND, 1, 0, INPUT, 1, 3, INT32_MIN), "a block");
-    CHECK(!accepts(RECEIVE, 1, 0, SCRATCH, 2, 1, 1) && !accepts(RECEIVE, 1, 0, 3, 0, 1, 1), "a buffer");
-    CHECK(!accepts(RECEIVE, 1, 0, INPUT, 0, 1, 1) && !accepts(9, 1, 0, OUTPUT, 0, 1, 1), "a verb");
+    CHECK(accepts(VERB_SEND, 3, 0, IN_INPUT, 3, 4, -1) && accepts(VERB_RECEIVE, 1, 0, IN_SCRATCH, 0, 2, 1),
+          "a schedule");
+    CHECK(!accepts(VERB_SEND, 4, 0, IN_INPUT, 0, 1, 1) && !accepts(VERB_SEND, 0, 0, IN_INPUT, 0, 1, 1), "a peer");
+    CHECK(!accepts(VERB_SEND, 1, 1, IN_INPUT, 0, 1, 1) && !accepts(VERB_SEND, 1, -1, IN_INPUT, 0, 1, 1), "a run");
+    CHECK(!accepts(VERB_SEND, 1, 0, IN_INPUT, 1, 4, 1) && !accepts(VERB_SEND, 1, 0, IN_INPUT, 1, 3, INT32_MIN),
+          "a block");
+    CHECK(!accepts(VERB_RECEIVE, 1, 0, IN_SCRATCH, 2, 1, 1) && !accepts(VERB_RECEIVE, 1, 0, 3, 0, 1, 1), "a buffer");
+    CHECK(!accepts(VERB_RECEIVE, 1, 0, IN_INPUT, 0, 1, 1) && !accepts(9, 1, 0, IN_OUTPUT, 0, 1, 1), "a verb");
     puts("bounds: right");
 }

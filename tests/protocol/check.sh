@@ -13,7 +13,7 @@ check() {
     if [ "$1" = passes ]; then
         grep -q 'errors: 0' report && ! grep -qiE 'not completed|too small' report
     else
-        grep -q '^pan:1: assertion violated' report
+        grep -qE '^pan:1: (assertion violated|invalid end state)' report
     fi || { cat report; exit 1; }
 }
 
@@ -25,3 +25,7 @@ check passes commit ""
 check fails commit -DNO_COMMIT
 check passes trays ""
 check fails trays -DNO_SWAP
+check passes requests ""
+for flag in NO_CLAIM NO_THREAD NO_WAKE; do
+    check fails requests -D$flag
+done

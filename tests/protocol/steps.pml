@@ -1,4 +1,4 @@
-/* The protocol of cext/step.h, for spin: flags, slots, outboxes and loans, on 3 ranks that make every sequence of
+/* The protocol of cext/transport/step.h, for spin: flags, slots, outboxes and loans, on 3 ranks that make every sequence of
  * calls. Memory holds the number of the step that wrote it, and a reader asserts that it finds its own step's.
  * Spin also finds any deadlock. Memory is sequentially consistent here; tests/native/threads.c covers the orders.
  *
@@ -8,15 +8,15 @@
 #define RANKS 3
 #define SLOTS 3 /* fewer than the engine's 8, so that each is reused sooner */
 #ifndef STEPS
-#define STEPS 5
+#define STEPS 4
 #endif
 
-mtype = { EXCHANGE, BCAST, LOAN };
+mtype = { EXCHANGE, BCAST, GATHER, SCAN, LOAN };
 
 typedef Area { byte flag[SLOTS]; byte slot[SLOTS]; byte outbox[2]; byte lent };
 Area area[RANKS];
 
-/* The call that starts at each step, which the first rank to get there picks. Rank 0 is the root. */
+/* The call that starts at each step, which the first rank to get there picks. Rank 0 is the root. A scatter is a BCAST. */
 mtype kind[STEPS + 1];
 bool large[STEPS + 2];
 
@@ -79,7 +79,8 @@ active [RANKS] proctype member() {
         atomic {
             if
             :: kind[step + 1] == 0 ->
-                if :: kind[step + 1] = EXCHANGE :: kind[step + 1] = BCAST :: kind[step + 1] = LOAN fi;
+                if :: kind[step + 1] = EXCHANGE :: kind[step + 1] = BCAST :: kind[step + 1] = LOAN
+                   :: kind[step + 1] = GATHER :: kind[step + 1] = SCAN fi;
                 if :: kind[step + 1] != LOAN -> large[step + 1] = true :: skip fi
             :: else
             fi
@@ -100,6 +101,24 @@ active [RANKS] proctype member() {
 #else
                 skip
 #endif
+            fi
+        :: kind[step + 1] == GATHER ->
+            step_begin((large[step] && me != 0));
+            step_post();
+            if
+            :: me == 0 -> step_await_all(large[step])
+            :: else
+            fi
+        :: kind[step + 1] == SCAN ->
+            step_begin((large[step] && me != RANKS - 1));
+            step_post();
+            if
+            :: me > 0 -> step_await(0, large[step])
+            :: else
+            fi;
+            if
+            :: me > 1 -> step_await(1, large[step])
+            :: else
             fi
         :: kind[step + 1] == LOAN ->
             area[me].lent = step + 1;

@@ -1,0 +1,154 @@
+"""A node is set up once. Later communicators cost little, and fall back together when memory runs out."""
+
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launch import duplicate, on_ranks, python
+from mpi4py import MPI
+from oracle import check, ragged
+
+import acoll
+from acollpy.model.collectives import TABLE
+from acollpy.runtime import node
+from acollpy.runtime.context import context_of
+
+pytestmark = pytest.mark.portable
+
+
+def segment_bytes():
+    """The memory behind this process's segments, which all ranks share."""
+    links = (Path("/proc/self/fd", name) for name in os.listdir("/proc/self/fd"))
+    return sum(link.stat().st_blocks * 512 for link in links if link.exists() and "acoll-segment" in os.readlink(link))
+
+
+def python_calls(action):
+    seen = []
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_qualname))
+    action()
+    sys.setprofile(None)
+    return seen[1:]
+
+
+@on_ranks(2, 3)
+def test_a_later_communicator_runs_no_python(comm):
+    def use():
+        new = comm.Split(0, -comm.rank)
+        acoll.allreduce(new, MPI.IN_PLACE, total)
+        new.Free()
+
+    total = np.zeros(1)
+    acoll.barrier(comm)
+    use()
+    # Python takes over a wait that lasts, which a busy machine may cause.
+    assert [] in [python_calls(use) for _ in range(30)]
+
+
+@on_ranks(2, 3)
+def test_two_thousand_idle_communicators_take_little_memory(comm):
+    acoll.barrier(comm)
+    before, live = segment_bytes(), []
+    for count in range(2000 if comm.size == 2 else 100):
+        live.append(comm.Dup())
+        assert check(live[-1], "allreduce", 1 + count % 200) == ("shm", "segment")
+    assert (segment_bytes() - before) / len(live) / comm.size < 32 << 10
+    for new in live[::25]:
+        check(new, "alltoall", 30_000, algorithm="shm")
+    for new in live:
+        new.Free()
+    comm.Barrier()
+    with duplicate(comm) as new:
+        acoll.barrier(new)
+    assert segment_bytes() - before < comm.size * (4 << 20)
+
+
+@on_ranks(2, 3)
+def test_an_area_is_reused_only_when_no_peer_looks_at_it(comm):
+    """The root has gone on to other communicators long before the others read its call."""
+    acoll.barrier(comm)
+    slow, values = comm.Dup(), np.full(4, comm.rank + 7)
+    acoll.barrier(slow)
+    if comm.rank == 0:
+        acoll.bcast(slow, values)
+        slow.Free()
+    for _ in range(12):
+        with duplicate(comm) as new:
+            time.sleep(0.01 * comm.rank)
+            check(new, "allreduce", 4)
+    if comm.rank:
+        acoll.bcast(slow, values)
+        slow.Free()
+    assert (values == 7).all()
+
+
+@on_ranks(3)
+def test_a_communicator_takes_the_settings_that_its_rank_0_has_now(comm):
+    def algorithm(key, **variables):
+        with duplicate(comm, **variables):
+            new = comm.Split(0, key)
+            used = check(new, "allreduce", 4)[0]
+        new.Free()
+        return used
+
+    last_only = {"ACOLL_ALGORITHM": "allreduce=ring"} if comm.rank == 2 else {}
+    assert [algorithm(comm.rank), algorithm(comm.rank, **last_only)] == ["shm", "shm"]
+    assert [algorithm(-comm.rank, **last_only), algorithm(comm.rank, **last_only)] == ["ring", "shm"]
+    assert algorithm(-comm.rank) == "shm"
+
+
+@on_ranks(2)
+def test_a_selector_stays_with_its_communicator(comm):
+    with duplicate(comm) as first, duplicate(comm) as second:
+        check(second, "allreduce", 4)
+        acoll.set_selector(first, lambda call: "ring")
+        assert [check(new, "allreduce", 4)[0] for new in (first, second, first)] == ["ring", "shm", "ring"]
+
+
+@on_ranks(4)
+def test_parts_of_a_communicator_across_nodes(comm):
+    with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as whole:
+        acoll.barrier(whole)
+        for colour, nodes in [(comm.rank // 2, (0, 0)), (comm.rank % 2, (0, 1)), (0, (0, 0, 1, 1))]:
+            part = whole.Split(colour, -comm.rank)
+            assert context_of(part).topology.node_of == nodes
+            assert context_of(part).binding.node is context_of(whole).binding.node
+            check(part, "alltoall", 5000, algorithm="linear")
+            part.Free()
+
+
+@on_ranks(3)
+def test_every_call_works_when_one_rank_has_no_room_for_bulk_buffers(comm):
+    usual, node._ARENA_BYTES = node._ARENA_BYTES, 600 << 10
+    with duplicate(comm, ACOLL_CHECK="off") as first, duplicate(comm) as second:
+        acoll.barrier(first)
+        acoll.barrier(second)
+        node._ARENA_BYTES = usual
+        pair = first.Split(int(comm.rank == 2))
+        check(pair, "bcast", 5000)  # Ranks 0 and 1 give theirs to this one.
+        for row in (row for row in TABLE if row.moves_data):
+            for count, in_place in [(3, False), (40_000, False), (ragged(9000, 3), False), (5000, True)]:
+                check(second, row.name, count, in_place=in_place, root=1)
+        pair.Free()
+
+
+def test_communicators_fall_back_together_when_the_address_space_runs_out():
+    source = f"""
+        import resource, acoll
+        from mpi4py import MPI
+        from oracle import check
+        comm = MPI.COMM_WORLD
+        live = [comm.Dup() for _ in range(60)]
+        check(MPI.COMM_SELF, "allreduce", 3000)
+        if comm.rank == 1:
+            used = int(open("/proc/self/statm").read().split()[0]) * {resource.getpagesize()}
+            resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), resource.RLIM_INFINITY))
+        used = [check(new, "allreduce", 3000) for new in live]
+        assert comm.allgather(used) == [used, used]
+    """
+    if "asan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("ASan needs its address space")
+    python(2, source)
