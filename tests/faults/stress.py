@@ -147,6 +147,12 @@ class Stress:
         for group in self.groups:
             if group.comm:
                 group.comm.Free()
+        # What is left of freed communicators goes at a later set-up, once their peers have let go too.
+        for _ in range(2):
+            self.world.Barrier()
+            last = self.world.Dup()
+            acoll.barrier(last)
+            last.Free()
 
 
 def main(calls, seed=0):
