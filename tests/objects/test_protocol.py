@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tempfile
 import threading
 import tracemalloc
 
@@ -12,6 +13,7 @@ from mpi4py import MPI
 from objects.samples import MOVES, REDUCTIONS, Point, compare_all
 
 import acoll
+from acollpy import catalog
 
 LONG = 1 << 17
 
@@ -129,6 +131,23 @@ def test_a_rank_that_only_gives_a_short_object_doesnt_wait(plain):
 def test_long_objects_arrive_without_one_copy_mechanisms(comm):
     with duplicate(comm, ACOLL_SINGLE_COPY="none") as limited:
         compare_all(limited, [np.arange(LONG + comm.rank), Point(np.ones(LONG), b"x" * LONG * comm.rank)])
+
+
+@pytest.mark.slow
+@on_ranks(3, 4)
+def test_long_arrays_go_by_any_algorithm(comm):
+    """The input is memory that can't be written."""
+    with tempfile.TemporaryFile() as file:
+        (np.arange(20_000.0) + comm.rank).tofile(file)
+        given = np.asarray(np.memmap(file, float, "r"))
+    methods = {"allgatherv": "allgather"} | {name: name for name in MOVES + REDUCTIONS}
+    for collective, name in methods.items():
+        for algorithm in catalog.names(collective, "host"):
+            for ranks_per_node in (4,) if algorithm in ("shm", "direct") else (4, 2):
+                forced = {"ACOLL_ALGORITHM": f"{collective}={algorithm}", "ACOLL_RANKS_PER_NODE": ranks_per_node}
+                with duplicate(comm, **forced) as fresh:
+                    sent = given if name in REDUCTIONS else given[: 9000 * comm.rank + 300]
+                    compare_all(fresh, sent, names=[name], note=str(forced))
 
 
 def counted(collective):

@@ -37,7 +37,7 @@ enum { MOST_DIMENSIONS = 64 };
 
 struct numpy_form {
     uint8_t type, dimensions;
-    uint8_t fortran : 1, read_only : 1, : 6;
+    uint8_t fortran : 1, read_only : 1, unused : 6;
 };
 
 /* NULL unless this is the number of one of NumPy's numeric types. */

@@ -81,7 +81,7 @@ static bool put_scalar(struct writer *writer, PyObject *scalar) {
 
 static bool put_contiguous(struct writer *writer, PyArrayObject *array, int depth) {
     struct numpy_form form = {pickled_type(PyArray_TYPE(array)), (uint8_t)PyArray_NDIM(array),
-                              !PyArray_IS_C_CONTIGUOUS(array), !PyArray_ISWRITEABLE(array)};
+                              !PyArray_IS_C_CONTIGUOUS(array), !PyArray_ISWRITEABLE(array), 0};
     size_t bytes = (size_t)PyArray_NBYTES(array);
     bool in_head = fits_head(writer, bytes, depth);
     return put_byte(writer, in_head ? TAG_ARRAY : TAG_ARRAY | TAG_IN_PART) && put(writer, &form, sizeof form) &&

@@ -73,7 +73,7 @@ static bool open_rounds(struct reduction *reduction, struct traffic *traffic) {
     bool may = reduction->takes_shortcuts && !context_spans_nodes(session->binding->context);
     bool is_long = may && shortcut_suits(session, traffic->sent);
     reduction->opened = true;
-    if (!is_long && !(may && session->collective == ALLREDUCE))
+    if (!is_long && !(may && session->collective == ALLREDUCE && session->size <= SHORTCUT_RANKS))
         return exchange_open(session, traffic);
     struct traffic survey = *traffic;
     survey.from = (struct ranks){0, session->size};

@@ -103,13 +103,17 @@ static bool is_arithmetic(int op) {
 
 enum shortcut shortcut_short(struct session *session, const struct message *all, PyObject **result) {
     bool has_numpy = false;
+    size_t bytes = 0;
     for (int k = 0; k < session->size; k++) {
         if (!message_is_native(&all[k]) || all[k].envelope.part_count || !cell_holds(SLOT_ROOM, &all[k]))
             return SHORTCUT_DECLINED;
         has_numpy |= all[k].envelope.kind == KIND_NUMPY;
+        bytes += all[k].envelope.head_bytes;
     }
-    *result = has_numpy && is_arithmetic(session->op_number) ? by_kernel(session, all)
-                                                             : fold_objects(session, all, 0, whole_span(session->size));
+    if (has_numpy && is_arithmetic(session->op_number))
+        *result = by_kernel(session, all);
+    else if (bytes <= SHORTCUT_DECODED_BYTES)
+        *result = fold_objects(session, all, 0, whole_span(session->size));
     if (*result)
         return SHORTCUT_TAKEN;
     /* These come of the operands, and so on all ranks. */

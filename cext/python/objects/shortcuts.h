@@ -3,7 +3,11 @@
 #pragma once
 #include "python/objects/session.h"
 
+/* `*result` is NULL until one is taken. */
 enum shortcut { SHORTCUT_DECLINED, SHORTCUT_TAKEN, SHORTCUT_FAILED };
+
+/* A rank that folds everything does work in proportion to the ranks, and the tree to their logarithm. */
+enum { SHORTCUT_RANKS = 64, SHORTCUT_DECODED_BYTES = 8 << 10 };
 
 /* An allreduce in which this rank holds every rank's message, and folds them itself. */
 enum shortcut shortcut_short(struct session *session, const struct message *all, PyObject **result);
