@@ -35,19 +35,25 @@ static void release(void *context, void *start, size_t bytes) {
         usual.free(usual.ctx, start, bytes);
 }
 
+/* In steps of about a sixteenth, which spares an array that grows row by row most of its remappings. Unlike malloc,
+ * this gives no advice on huge pages, which would split the mapping and make the C library copy. */
+static void *resize_ordinary(void *start, size_t bytes) {
+    if (bytes >= AUTOMATIC_FROM && bytes <= SIZE_MAX / 2)
+        bytes = round_up(bytes, ((size_t)1 << (63 - __builtin_clzl(bytes))) / 16);
+    return usual.realloc(usual.ctx, start, bytes);
+}
+
 /* An array that grows tends to grow again. An automatic one becomes ordinary, which grows with no copy, and an
  * explicit one gets room to spare. */
 static void *resize(void *context, void *start, size_t bytes) {
     size_t room = pool_usable_bytes(start);
     if (!room)
-        return usual.realloc(usual.ctx, start, bytes);
+        return resize_ordinary(start, bytes);
     if (bytes <= room && bytes >= room / 2)
         return start;
     size_t wanted = bytes > room ? most(bytes, room + room / 2) : bytes;
     void *moved = sharing_of(context) == EXPLICIT ? pool_allocate(wanted, false, EXPLICIT) : NULL;
-    /* Not malloc: NumPy's advice on huge pages splits the mapping, and the C library then copies where it would remap.
-     */
-    if (moved || (moved = usual.realloc(usual.ctx, NULL, bytes))) {
+    if (moved || (moved = resize_ordinary(NULL, bytes))) {
         memcpy(moved, start, least(room, bytes));
         pool_free(start);
     }
