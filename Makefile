@@ -19,6 +19,8 @@ export OMPI_MCA_rmaps_base_oversubscribe ?= 1
 .PHONY: demo install test test-portable test-slow lint format clean
 
 demo: install
+	$(LIMIT) 300 mpiexec -n 2 python examples/cg.py
+	$(LIMIT) 300 mpiexec -n 2 acoll run examples/cg.py
 	$(LIMIT) 300 mpiexec -n 2 acoll bench alltoall --compare -c
 
 install: $(VENV)/acoll.done
@@ -41,6 +43,8 @@ lint: $(VENV)/lint.done
 	ruff check
 	ruff format --check
 	mypy
+	lint-imports --no-cache
+	python cext/layers.py
 	clang-format --dry-run --Werror $(C_FILES)
 
 format: $(VENV)/lint.done

@@ -169,7 +169,7 @@ def _in_library(
         calls.drain(binding)
     if copy_back is None:
         return request
-    return calls.post_task(binding, given, lambda: (request.wait(), copy_back()))
+    return calls.post_task(binding, given, copy_back)
 
 
 def _refuse_order() -> None:

@@ -32,7 +32,8 @@ static void loan(struct loan offered, int fault) {
     struct borrowed borrowed;
     nodes_create(nodes, 2, 0, 1 << BY_CMA | 1 << BY_MAPPED);
     contexts_create(pair, nodes, 2);
-    remote_borrow(pair[0], 1, offered, 64, &borrowed);
+    if (remote_borrow(pair[0], 1, offered, 64, &borrowed) && fault != FAULT_NONE)
+        remote_read(pair[0], &borrowed, 0, (char[64]){0}, 64, false);
     CHECK(pair[0]->status.failure.fault == fault, "a loan by transport %d", (int)offered.transport);
     contexts_destroy(pair, 2);
     nodes_destroy(nodes, 2);
