@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from acollpy.api.algorithms import load_table as load_table
     from acollpy.api.algorithms import register_algorithm as register_algorithm
     from acollpy.api.algorithms import set_selector as set_selector
+    from acollpy.api.stats import stats as stats
     from acollpy.dropin import exclude as exclude
     from acollpy.dropin import install as install
     from acollpy.dropin import wrap as wrap
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from acollpy.runtime.arrays import empty as empty
     from acollpy.runtime.arrays import shared_arrays as shared_arrays
     from acollpy.runtime.arrays import zeros as zeros
-    from acollpy.runtime.stats import stats as stats
     from acollpy.torch_backend import init_torch as init_torch
     from acollpy.uneven.join import join as join
 else:
@@ -41,13 +41,13 @@ else:
     _NAMES = {
         "_calls" if _loaded.AVAILABLE else "fallback.portable": " ".join(f"{name} i{name}" for name in _COLLECTIVES),
         "api.algorithms": "algorithms explain load_table register_algorithm set_selector",
+        "api.stats": "stats",
         "dropin": "exclude install wrap",
         "halo": "Halo",
         "model.elements": "AVG",
         "model.errors": "CollectiveTimeout Error MismatchError PeerLostError TableError",
         "model.request": "Request",
         "runtime.arrays": "empty shared_arrays zeros",
-        "runtime.stats": "stats",
         "torch_backend": "init_torch",
         "uneven.join": "join",
     }

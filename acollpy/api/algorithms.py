@@ -12,8 +12,9 @@ from acollpy import catalog
 from acollpy.model import elements
 from acollpy.model.collectives import BY_NAME
 from acollpy.model.errors import TableError
+from acollpy.model.selector import Selector
 from acollpy.runtime import engine, policy
-from acollpy.runtime.selection import Question, Selector
+from acollpy.runtime.selection import Question
 from acollpy.tuning import Table
 
 if TYPE_CHECKING:

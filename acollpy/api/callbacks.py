@@ -6,7 +6,7 @@ import functools
 import os
 import pickle
 import sys
-import threading
+from _thread import allocate_lock
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
@@ -45,7 +45,7 @@ _LIBRARY_TYPES = (
     *("DATATYPE_NULL", "DATATYPE_NULL", "FLOAT", "DOUBLE", "LONG_DOUBLE"),
     *("C_FLOAT_COMPLEX", "C_DOUBLE_COMPLEX", "C_LONG_DOUBLE_COMPLEX"),
 )
-_starting = threading.Lock()
+_starting = allocate_lock()
 _started: list[tuple[object, ...]] = []
 # Seconds for which calls that nobody waited for may hold up the exit. Peers learn of a crash only after that.
 _GRACE, _GRACE_AFTER_CRASH = 10.0, 0.5

@@ -3,21 +3,27 @@
 import contextlib
 import math
 import os
-import platform
 import re
 import sys
 from functools import cache, lru_cache
-from pathlib import Path
+from typing import Any
 
 _LOCAL_SIZE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE")
 
 
-def read(path: str | Path) -> str:
+def read(path: str | os.PathLike[str]) -> str:
     """A small system file's text, or "" if it can't be read."""
     try:
-        return Path(path).read_text(errors="replace").strip()
+        with open(path, errors="replace") as file:
+            return file.read().strip()
     except OSError:
         return ""
+
+
+def _uname() -> Any:
+    import platform
+
+    return platform.uname()
 
 
 @cache
@@ -29,8 +35,8 @@ def cpu_name() -> str:
             if key == "model name":
                 return value
             if key == "CPU part":
-                return f"{platform.machine()} part {value}"
-    return platform.machine()
+                return f"{_uname().machine} part {value}"
+    return _uname().machine
 
 
 @cache
@@ -45,7 +51,7 @@ def mpi_name() -> str:
 @cache
 def host() -> str:
     """Equal for processes under one kernel, in whichever container."""
-    return read("/proc/sys/kernel/random/boot_id") or platform.node()
+    return read("/proc/sys/kernel/random/boot_id") or _uname().node
 
 
 @cache
@@ -71,8 +77,9 @@ def cpu_quota() -> float:
     limits = [[read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]]
     for line in read("/proc/self/cgroup").splitlines():
         if line.startswith("0::"):
-            group = Path(line[3:].lstrip("/"))
-            limits += [read(Path("/sys/fs/cgroup", level, "cpu.max")).split() for level in (group, *group.parents)]
+            levels = line[3:].rstrip("/").split("/")
+            groups = ("/".join(levels[: depth + 1]) for depth in range(len(levels)))
+            limits += [read(f"/sys/fs/cgroup{group}/cpu.max").split() for group in groups]
     numeric = [limit for limit in limits if len(limit) == 2 and all(map(str.isdecimal, limit))]
     return min((int(quota) / int(period) for quota, period in numeric), default=math.inf)
 
@@ -113,8 +120,10 @@ def _mask(cpu_list: str) -> int:
 @lru_cache(maxsize=4)
 def cache_group(cpus: int) -> int | None:
     """Names the L3 cache, or else the NUMA node, that holds all these CPUs. None if there is none."""
-    first = Path(f"/sys/devices/system/cpu/cpu{(cpus & -cpus).bit_length() - 1}")
-    for listing in (first / "cache/index3/shared_cpu_list", *first.glob("node*/cpulist")):
+    from glob import glob
+
+    first = f"/sys/devices/system/cpu/cpu{(cpus & -cpus).bit_length() - 1}"
+    for listing in (f"{first}/cache/index3/shared_cpu_list", *glob(f"{first}/node*/cpulist")):
         group = _mask(read(listing))
         if group and not cpus & ~group:
             return group

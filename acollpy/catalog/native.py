@@ -1,9 +1,10 @@
 """The algorithms for host memory that are C code, not schedules."""
 
-from acollpy.catalog import ordered  # noqa: F401
 from acollpy.catalog.parameters import one_of
-from acollpy.catalog.registry import declare, names
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS, TABLE
+from acollpy.catalog.registry import declare
+from acollpy.model.collectives import COLLECTIVES, TABLE
+
+DIRECT = tuple(row.name for row in TABLE if row.moves_data and not row.prefix)
 
 declare(COLLECTIVES, "mpi", summary="The MPI library's own collective.", cost="the library's")
 declare(
@@ -15,7 +16,7 @@ declare(
     ordered=True,
 )
 declare(
-    [row.name for row in TABLE if row.moves_data and not row.prefix],
+    DIRECT,
     "direct",
     summary="Straight from each peer's buffer.",
     cost="one copy of each byte",
@@ -23,13 +24,5 @@ declare(
     parameters={"cma": one_of("yes", "no")},
     variants=lambda _: [{}, {"cma": "no"}],
     one_node=True,
-    ordered=True,
-)
-# Every reduction needs a way across nodes for the calls that the library would get wrong.
-declare(
-    [collective for collective in REDUCTIONS if "ordered" not in names(collective)],
-    "ordered",
-    summary="Fold in rank order, by point-to-point messages.",
-    cost="each block is sent once",
     ordered=True,
 )

@@ -56,7 +56,7 @@ def generation() -> int:
 def enter(entry: Algorithm) -> None:
     """Add an algorithm. It replaces a user's of the same name, but never a built-in one."""
     global _generation
-    by_name = _of(entry.collective)
+    by_name = _loaded(entry.collective) if entry.builtin else _of(entry.collective)
     by_memory = by_name.get(entry.name, {})
     for memory in entry.memories:
         _check_memory(memory)
@@ -140,18 +140,21 @@ def names(collective: str, memory: str | None = None) -> list[str]:
 
 def has_registered(collective: str) -> bool:
     """Whether any of the collective's algorithms is a user's."""
-    return any(not entry.builtin for by_memory in _of(collective).values() for entry in by_memory.values())
+    return any(not entry.builtin for by_memory in _loaded(collective).values() for entry in by_memory.values())
+
+
+def find(collective: str, name: str, memory: str) -> Algorithm | None:
+    return _loaded(collective).get(name, {}).get(memory) or _of(collective).get(name, {}).get(memory)
 
 
 def lookup(collective: str, name: str, memory: str | None = "host") -> Algorithm:
     """Find an algorithm, or raise ValueError. With `memory=None` any will do, and the one for host memory is first."""
     _check_memory(memory)
-    by_memory = _of(collective).get(name, {})
     for kind in MEMORIES if memory is None else (memory,):
-        if kind in by_memory:
-            return by_memory[kind]
+        if found := find(collective, name, kind):
+            return found
     valid = names(collective, memory)
-    if by_memory:
+    if name in _of(collective):
         others = f"These are: {', '.join(valid)}." if valid else "None is."
         raise ValueError(f"{collective}'s algorithm {name!r} is not for {memory} memory. {others}")
     owners = [other for other in COLLECTIVES if name in _algorithms[other]]
@@ -160,6 +163,12 @@ def lookup(collective: str, name: str, memory: str | None = "host") -> Algorithm
 
 
 def _of(collective: str) -> dict[str, dict[str, Algorithm]]:
+    import acollpy.catalog.rest  # noqa: F401
+
+    return _loaded(collective)
+
+
+def _loaded(collective: str) -> dict[str, dict[str, Algorithm]]:
     if collective not in _algorithms:
         raise ValueError(f"there is no collective {collective!r}. {suggest(collective, COLLECTIVES)}")
     return _algorithms[collective]

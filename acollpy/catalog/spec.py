@@ -1,7 +1,6 @@
 """An algorithm with values for its parameters, as in "parallel_split:factor=4"."""
 
 import zlib
-from array import array
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,9 +9,9 @@ from acollpy.catalog.registry import Algorithm, generation, lookup, names
 from acollpy.catalog.spelling import suggest
 from acollpy.model.collectives import MEMORIES, ROOTED
 from acollpy.model.topology import Topology
-from acollpy.schedule import Plan, Program, ScheduleError, Unsupported, build_plan, checksum, lower
 
 if TYPE_CHECKING:
+    from acollpy.schedule import Plan, Program
     from acollpy.schedule.verifier import Report
 
 
@@ -54,8 +53,12 @@ class Spec(NamedTuple):
         """Prove the schedules of all ranks."""
         return self._proof(topology, self._root(root)).report
 
-    def program(self, topology: Topology, rank: int, root: int = 0) -> Program:
+    def program(self, topology: Topology, rank: int, root: int = 0) -> "Program":
         """One rank's schedule, for the executor. A user's algorithm is proved first."""
+        from array import array
+
+        from acollpy.schedule import ScheduleError, checksum, lower
+
         root = self._root(root)
         if self.algorithm.width is not None:
             width = max(1, self.algorithm.width(topology, **self.parameters))
@@ -72,13 +75,17 @@ class Spec(NamedTuple):
     def _root(self, root: int) -> int:
         return root if self.algorithm.collective in ROOTED else 0
 
-    def _plan(self, topology: Topology, rank: int, root: int) -> Plan:
+    def _plan(self, topology: Topology, rank: int, root: int) -> "Plan":
+        from acollpy.schedule import build_plan
+
         collective, build = self.algorithm.collective, self.algorithm.build
         if build is None:
             raise ValueError(f"{collective}'s algorithm {self.name!r} is native code and has no schedule")
         return build_plan(collective, build, topology, rank, root, self.parameters)
 
     def _proof(self, topology: Topology, root: int) -> "_Proof":
+        from acollpy.schedule import Unsupported
+
         proof = _prove(self, topology, root)
         if isinstance(proof, str):
             raise Unsupported(f"{self._title(topology, root)} can't run: {proof}")
@@ -99,6 +106,7 @@ class _Proof(NamedTuple):
 @lru_cache(maxsize=256)
 def _prove(spec: Spec, topology: Topology, root: int) -> _Proof | str:
     """The proof, or the builder's reason to decline, which is returned so that it is cached too."""
+    from acollpy.schedule import ScheduleError, Unsupported, checksum
     from acollpy.schedule.verifier import verify
 
     try:

@@ -10,7 +10,7 @@ from acollpy.base.machine import cpu_name, mpi_name
 from acollpy.bench import flags, job, rules
 from acollpy.bench.description import describe_job
 from acollpy.model.collectives import COLLECTIVES
-from acollpy.tuning import Table, store
+from acollpy.tuning import Table, saved_path, store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _destination(output: Path | None) -> Table:
     """The table to add to, checked now so that no measurement is lost to a bad path."""
-    path = output or Path(store.saved_path(cpu_name(), mpi_name()))
+    path = output or Path(saved_path(cpu_name(), mpi_name()))
     path.parent.mkdir(parents=True, exist_ok=True)
     flags.require_writable(path)
     return store.existing(path)

@@ -1,5 +1,6 @@
 """This rank's part of a profile."""
 
+import atexit
 import functools
 import re
 import time
@@ -61,10 +62,12 @@ class Recorder:
         self._totals: defaultdict[tuple[Kind | _Reported, Line], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         self._waited_for = Counter[int]()
         self._world_ranks: WeakKeyDictionary[Context, list[int]] = WeakKeyDictionary()
+        self._compiled_callers: set[str] = set()
         self._started = time.perf_counter()
 
     def start(self) -> None:
         calls.observe(self)
+        atexit.register(self._look_at_modules)  # Most are gone by the time of the result.
         for form, remarks in _UNREPORTED.items():
             pattern = re.compile(form.format(f"({'|'.join(COLLECTIVES)})"), re.IGNORECASE)
             for cls in (MPI.Comm, MPI.Intracomm, MPI.Topocomm):
@@ -77,7 +80,11 @@ class Recorder:
             kind = key.kind(algorithms) if isinstance(key, _Reported) else key
             rows[kind, line] = rows[kind, line].plus(Totals(*values))
         seconds = time.perf_counter() - self._started
-        return RankProfile(seconds, dict(rows), dict(self._waited_for), whereabouts.compiled_callers())
+        self._look_at_modules()
+        return RankProfile(seconds, dict(rows), dict(self._waited_for), self._compiled_callers)
+
+    def _look_at_modules(self) -> None:
+        self._compiled_callers |= whereabouts.compiled_callers()
 
     def _timed(self, method: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
         @functools.wraps(method)

@@ -1,10 +1,6 @@
 """Chooses a call's algorithm, from nothing but facts that are equal on all ranks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from acollpy import catalog
 from acollpy.catalog import Spec
@@ -15,25 +11,13 @@ from acollpy.runtime.settings import Settings
 from acollpy.tuning import Table, builtin
 from acollpy.tuning.table import MAX_BYTES
 
+if TYPE_CHECKING:
+    from acollpy.model.selector import Selector
+
 # As `algorithm`: choose automatically for the host copy of device buffers, whatever is forced for the device.
 STAGING = "_"
 # As `algorithm`: for the messages by which ranks with device buffers agree.
 _INTERNAL = ON_NODE, ACROSS_NODES = "_shm", "_bruck"
-
-
-@dataclass(frozen=True)
-class Call:
-    """What a selector knows of a call. `dtype` is None for elements that are no numbers."""
-
-    collective: str
-    nbytes: int
-    dtype: np.dtype[Any] | None
-    memory: str
-    ranks: int
-    nodes: int
-
-
-Selector = Callable[[Call], str | None]
 
 
 class Question(NamedTuple):
@@ -108,7 +92,9 @@ class Selection:
             return "it doesn't add in rank order, which ACOLL_REPRODUCIBLE=1 asks for"
         return None
 
-    def _ask(self, selector: Selector, question: Question) -> str | None:
+    def _ask(self, selector: "Selector", question: Question) -> str | None:
+        from acollpy.model.selector import Call
+
         dtype, topology = elements.dtype_of(question.element), self.topology
         call = Call(question.collective, question.nbytes, dtype, question.memory, topology.size, len(topology.nodes))
         answer = selector(call)
@@ -127,7 +113,7 @@ class Selection:
         return spec
 
     def _usable(self, text: str, question: Question) -> Spec | None:
-        if text.partition(":")[0] not in catalog.names(question.collective, question.memory):
+        if not catalog.find(question.collective, text.partition(":")[0], question.memory):
             return None
         spec = catalog.parse(question.collective, text, question.memory)
         return None if self._differs(spec, question) or self.obstacle(spec, question) else spec

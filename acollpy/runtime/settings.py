@@ -2,18 +2,16 @@
 
 import math
 import os
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from acollpy.base.text import nearest
 from acollpy.model.collectives import COLLECTIVES
 
 MECHANISMS = ("xpmem", "mapped", "cma")
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     tuning: str | None = None
     algorithms: tuple[tuple[str, str], ...] = ()  # Names are checked on use: a user's may be registered later.
     single_copy: tuple[str, ...] = MECHANISMS
@@ -86,6 +84,8 @@ def _algorithms(text: str) -> tuple[tuple[str, str], ...]:
                 f"The collectives are {', '.join(COLLECTIVES)}"
             )
         if collective not in COLLECTIVES:
+            from acollpy.base.text import nearest
+
             raise ValueError(
                 f"ACOLL_ALGORITHM names {collective!r}, which is no collective. "
                 f"Did you mean {nearest(collective, COLLECTIVES)!r}? The choices are {', '.join(COLLECTIVES)}"

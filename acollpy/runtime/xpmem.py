@@ -3,8 +3,6 @@
 import os
 from functools import cache
 
-import cffi
-
 from acollpy.runtime.engine import ffi, lib
 
 LIBRARY = "libxpmem.so.0"
@@ -28,6 +26,8 @@ def start() -> str | None:
         ffi.dlopen(LIBRARY, ffi.RTLD_NOW | ffi.RTLD_NODELETE)
     except OSError:
         return f"{LIBRARY} is not installed"
+    import cffi
+
     bindings = cffi.FFI()
     bindings.cdef(DECLARATIONS)
     library, functions = bindings.dlopen(LIBRARY), ffi.new("struct xpmem_library *")

@@ -19,22 +19,18 @@ def builtin() -> Table:
     with open(os.path.join(os.path.dirname(__file__), "builtin.json"), "rb") as file:
         rules = [Rule(**rule) for rule in json.load(file)["rules"]]
     mentioned = {(rule.collective, rule.memory) for rule in rules}
-    rules += [
-        rule
-        for row in TABLE
-        for rule in _defaults(row)
-        if (row.name, rule.memory) not in mentioned and rule.algorithm in catalog.names(row.name, rule.memory)
-    ]
+    rules += [rule for row in TABLE for rule in _defaults(row) if (row.name, rule.memory) not in mentioned]
     return Table(tuple(rules), "built-in")
 
 
 def _defaults(row: Collective) -> Iterator[Rule]:
-    if "direct" in catalog.names(row.name, "host"):
+    if row.name in catalog.DIRECT:
         if row.sized:
             yield Rule(row.name, "shm", max_bytes=_SHORT, nodes="one", memory="host")
         yield Rule(row.name, "direct", nodes="one", memory="host")
     else:
         yield Rule(row.name, "shm", nodes="one", memory="host")
     yield Rule(row.name, "mpi", memory="host")
-    yield Rule(row.name, "ordered", memory="host")
+    if row.reduces:
+        yield Rule(row.name, "ordered", memory="host")
     yield Rule(row.name, "staged", memory="cuda")

@@ -1,10 +1,8 @@
-"""The tables that `acoll tune` saves: where they are, and how new rules join them."""
+"""The tables that `acoll tune` saves, and how new rules join them."""
 
 import errno
 import fcntl
 import os
-import re
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
@@ -14,18 +12,8 @@ from acollpy.base.text import write_atomically
 from acollpy.model.collectives import MEMORIES
 from acollpy.model.errors import TableError
 from acollpy.tuning import document, native, reader
+from acollpy.tuning.place import saved_path
 from acollpy.tuning.table import NODES, Rule, Table
-
-
-def saved_path(cpu: str, mpi: str) -> str:
-    """Where the table for this CPU and MPI library belongs."""
-    config = os.environ.get("XDG_CONFIG_HOME", "")
-    # The XDG specification has a relative path ignored.
-    folder = config if os.path.isabs(config) else os.path.expanduser("~/.config")
-    words = ("-".join(re.findall("[a-z0-9]+", text.lower()))[:60] or "unknown" for text in (cpu, mpi))
-    # The checksum keeps apart the names that differ only in what the words leave out.
-    checksum = zlib.crc32(ascii((cpu, mpi)).encode())
-    return os.path.join(folder, "acoll", f"{'_'.join(words)}_{checksum:08x}.json")
 
 
 def saved(cpu: str, mpi: str) -> Table | None:

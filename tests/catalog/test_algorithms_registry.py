@@ -20,6 +20,7 @@ MANUAL = (ROOT / "docs" / "algorithms.md").read_text()
 
 @pytest.fixture(autouse=True)
 def private_registry(monkeypatch):
+    registry.names("bcast")  # Loads all the built-in ones.
     monkeypatch.setattr(registry, "_algorithms", {key: dict(value) for key, value in registry._algorithms.items()})
     yield
     # Cached specs must not outlive the entries that they point to.

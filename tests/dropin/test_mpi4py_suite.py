@@ -1,13 +1,14 @@
-"""mpi4py's own tests of collectives pass under `acoll run`. They come from its source package, at run time."""
+"""mpi4py's own tests have the same outcomes under `acoll run`. They come from its source package, at run time."""
 
 import importlib.metadata
 import itertools
 import re
 import sys
 import tarfile
+from fnmatch import fnmatchcase
 
 import pytest
-from launch import mpiexec, run
+from launch import TESTS, mpiexec, run
 
 from acollpy import catalog
 from acollpy.model.collectives import COLLECTIVES
@@ -73,10 +74,25 @@ def test_some_forced_algorithms(suite, forced):
     run_forced(suite, 3, forced)
 
 
+def outcomes(suite, prefix, *how):
+    script, env = TESTS / "dropin/mpi4py_outcomes.py", {"OMPI_MCA_mpi_yield_when_idle": 1}
+    mpiexec(2, *how, script, prefix, cwd=suite, env=env, timeout=3000)
+    files = [prefix.with_name(f"{prefix.name}-{rank}").read_text().splitlines() for rank in range(2)]
+    return {(line.split()[0], rank): line.split()[-1] for rank, lines in enumerate(files) for line in lines}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_all_of_them(suite, ranks):
-    run_suite(suite, ranks, "")
+def test_the_whole_suite_differs_only_where_the_manual_says(suite, tmp_path):
+    theirs, ours = outcomes(suite, tmp_path / "python"), outcomes(suite, tmp_path / "acoll", "-m", "acoll", "run")
+    assert theirs.keys() == ours.keys() and list(ours.values()).count("passed") > 2000
+    explained = re.findall(r"`(test_\w+\.[\w.*]+)`", (TESTS.parent / "docs/dropin.md").read_text())
+    different = {name for (name, rank), outcome in theirs.items() if ours[name, rank] != outcome}
+    assert not [name for name in sorted(different) if not any(fnmatchcase(name, pattern) for pattern in explained)]
+
+
+@pytest.mark.slow
+def test_the_collectives_on_three_ranks(suite):
+    run_suite(suite, 3, "")
 
 
 @pytest.mark.slow

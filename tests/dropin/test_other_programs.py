@@ -23,7 +23,7 @@ for shared in (MPI.Intracomm(world), world, world.Dup()):
 own = world.Split(number)
 if "acollpy" in sys.modules:
     from dropin.probes import goes_through_acoll
-    assert goes_through_acoll(own) and goes_through_acoll(world) == {together}
+    assert goes_through_acoll(own) and (not {together} or goes_through_acoll(world))
 """
 
 

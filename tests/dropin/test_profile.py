@@ -41,7 +41,7 @@ def test_it_sums_over_ranks_and_names_the_costly_line_and_the_late_rank(tmp_path
     assert re.search(r"Ibarrier +- +- +3 .* only the start is timed", table)
     assert re.search(r"neighbor_allgather +- +mpi +3 ", table) and re.search(r"\nbcast .* 3 ", table)
     assert re.search(rf"Allreduce +12 +{elapsed:.3f} +\S+/program.py:9, through solver\n", table)
-    assert "Barrier" not in table and "waited most for rank 2:" in table
+    assert re.search(r"Barrier +0 B +\S+ +3 ", table) and "waited most for rank 2:" in table
     assert "Not seen: point-to-point" in table and "Such code is loaded" not in table
 
 

@@ -102,7 +102,7 @@ def test_a_program_that_does_without_numpy_never_loads_it_or_the_costly_modules(
         comm = MPI.COMM_WORLD
         comm.Bcast(bytearray(3))
         assert comm.allreduce(1) == 2 and comm.bcast({"a": 1}) == {"a": 1}
-        loaded = {"numpy", "argparse", "cffi", "dataclasses", "inspect", "socket"} & sys.modules.keys()
+        loaded = {"numpy", "argparse", "cffi", "dataclasses", "inspect", "pathlib", "acollpy.schedule"} & sys.modules.keys()
         assert not loaded, loaded
         if comm.rank == 0:
             import numpy
