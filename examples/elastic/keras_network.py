@@ -31,7 +31,8 @@ class KerasNetwork(Network):
         for layer in self.parts(model):
             if type(layer) is keras.layers.Embedding and layer.built and id(layer.embeddings) in names:
                 layer.call = partial(self._embed, layer, names[id(layer.embeddings)])
-        self._forward_graph, self._backward_graph = tf.function(self._forward), tf.function(self._backward)
+        steps = self._assign, self._forward, self._backward
+        self._assign_graph, self._forward_graph, self._backward_graph = map(tf.function, steps)
 
     @staticmethod
     def parts(model: keras.Model) -> Iterable[keras.Layer]:
@@ -49,6 +50,9 @@ class KerasNetwork(Network):
 
     def assign(self, tensors: Tensors) -> None:
         self._assigned = tensors
+        self._assign_graph(tensors)
+
+    def _assign(self, tensors: Tensors) -> None:
         for name, variable in self._named.items():
             variable.assign(tensors[name])
 

@@ -53,7 +53,7 @@ class Model:
             raise ValueError(f"it returns shape {scores.shape} for {len(sample.labels)} images")
         first = {name: tensor.copy() for name, tensor in network.tensors().items()}
         used: defaultdict[str, set[int]] = defaultdict(set)
-        _, gradients = network.differentiate(sample, lambda name, ids: used[name].update(ids.flat))
+        _, gradients = network.differentiate(sample, lambda name, ids: used[name].update(ids.ravel().tolist()))
         tables = {
             name
             for name, ids in used.items()

@@ -4,6 +4,13 @@ import argparse
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+DEFAULTS = {"epochs": (20, 10), "lr": (0.6, 0.1), "task_timeout": (1.0, 30.0)}  # Without --model, and with it.
+
+
+def _by_model(name: str, text: str) -> dict[str, Any]:
+    return {"default": argparse.SUPPRESS, "help": "{} (default: {}, or {} with --model)".format(text, *DEFAULTS[name])}
 
 
 def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], float]:
@@ -27,8 +34,10 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("way", choices=["sync", "ps", "swamp"])
     add("--model", type=Path, help="Python file that defines a torch or Keras model; without it, the built-in one")
     add("--data", type=Path, default=Path("results/mnist"), help="folder of RecordIO files, filled if new")
-    add("--epochs", type=count, default=20, help="passes over the training chunks")
-    add("--lr", type=amount, default=argparse.SUPPRESS, help="learning rate (default: 0.6, or 0.1 with --model)")
+    add(
+        "--epochs", type=count, default=argparse.SUPPRESS, help="passes over the data (default: 20, or 10 with --model)"
+    )
+    add("--lr", type=amount, **_by_model("lr", "learning rate"))
     add("--seed", type=_number(int, 0), default=0, help="for the first weights, the tasks and the pulls")
     add("--target", type=share, default=0.9, help="the validation accuracy whose time is reported")
     add("--checkpoint", type=Path, help="file to save to, and to resume from if it exists")
@@ -38,7 +47,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
     add = parser.add_argument_group("ps and swamp").add_argument
     add("--servers", type=count, default=1, help="ranks over which the shared model is partitioned")
-    add("--task-timeout", type=amount, default=1.0, help="seconds until a worker's tasks go to another")
+    add("--task-timeout", type=amount, **_by_model("task_timeout", "seconds until a worker's tasks go to another"))
 
     add = parser.add_argument_group("ps").add_argument
     add("--no-staleness-rule", action="store_true", help="apply every gradient with the whole learning rate")
@@ -62,7 +71,8 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
     _add_runner(parser)
     options = parser.parse_args(arguments)
-    vars(options).setdefault("lr", 0.1 if options.model else 0.6)
+    for name, (built_in, own) in DEFAULTS.items():
+        vars(options).setdefault(name, own if options.model else built_in)
     if options.way == "sync" and options.servers > 1:
         parser.error("sync has no servers: --servers is for ps and swamp")
     if options.runner == "k8s":

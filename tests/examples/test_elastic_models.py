@@ -185,6 +185,9 @@ def test_one_worker_takes_kerass_own_steps_with_a_partitioned_table(comm):
         assert record.events["table rows pulled"] == record.events["table rows pushed"] == rows
 
         flat = "import keras; a = keras.Sequential([keras.Input((784,)), keras.layers.Dense(10)])\n"
-        assert load(folder, flat).initial.tolist() == load(folder, flat + "b = keras.Sequential([a])").initial.tolist()
+        assert (
+            load(folder, flat).initial.tolist()
+            == load(folder, flat + "b = keras.Sequential([keras.Input((784,)), a])").initial.tolist()
+        )
         with pytest.raises(ValueError, match="defines several models: Block, a"):
             load(folder, TORCH + flat)

@@ -1,18 +1,23 @@
-"""An image as a bag of words: each word is a place, and the pattern of ink in the 3 x 3 pixels there."""
+"""An image as a bag of words: a word is a pattern of ink in 3 x 3 pixels, and which of 7 x 7 regions it is in."""
 
 import torch
 from torch import nn
 
-PLACES, PATTERNS = 13 * 13, 2**9
+PATTERNS = 2**9
+BITS = 2.0 ** torch.arange(9).reshape(1, 1, 3, 3)
+BAND = torch.arange(26) // 4
+REGION = 7 * BAND[:, None] + BAND
 
 
 class Patterns(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.table = nn.EmbeddingBag.from_pretrained(torch.zeros(PLACES * PATTERNS, 10), freeze=False, mode="sum")  # type: ignore[no-untyped-call]
+        self.table = nn.EmbeddingBag(7 * 7 * PATTERNS, 10, mode="sum")
+        nn.init.zeros_(self.table.weight)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        bits = 2.0 ** torch.arange(9).reshape(1, 1, 3, 3)
-        patterns = nn.functional.conv2d((images > 0.2).float(), bits, stride=2).flatten(1).round().long()
-        scores: torch.Tensor = self.table(torch.arange(PLACES) * PATTERNS + patterns)
-        return 6 * scores  # Lengthens its steps, since a row is seldom in a batch.
+        patterns = nn.functional.conv2d((images > 0.2).float(), BITS).round().long()
+        inked = patterns > 0
+        counts = inked.flatten(1).sum(1)
+        scores: torch.Tensor = self.table((REGION * PATTERNS + patterns)[inked], counts.cumsum(0) - counts)
+        return scores
