@@ -11,6 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 import acoll
+from acollpy.fallback.methods import original
 
 SIZES, ROUNDS, WORK_SECONDS = (4, 1 << 20, 1 << 24), 15, 0.03
 comm = MPI.COMM_WORLD
@@ -39,7 +40,8 @@ def exposed(post: Callable[[], Callable[[], object]], work: Callable[[], None]) 
 
 def compare(size: int, name: str) -> None:
     vector = np.zeros(size // 4, np.float32)
-    posts = (lambda: acoll.iallreduce(comm, None, vector).wait, lambda: comm.Iallreduce(MPI.IN_PLACE, vector).Wait)
+    library = original("Iallreduce")
+    posts = (lambda: acoll.iallreduce(comm, None, vector).wait, lambda: library(comm, MPI.IN_PLACE, vector).Wait)
     rounds = [[exposed(post, WORK[name]) for post in posts] for _ in range(ROUNDS)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     if comm.rank == 0:

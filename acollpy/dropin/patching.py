@@ -42,7 +42,8 @@ def patch_requests() -> bool:
 
 @functools.cache
 def patch_communicators() -> bool:
-    own = {cls: {n: m for n, m in methods_for(cls).items() if n in vars(cls)} for cls in (MPI.Comm, MPI.Intracomm)}
+    classes: list[type] = [MPI.Comm, MPI.Intracomm]
+    own = {cls: {name: method for name, method in methods_for(cls).items() if name in vars(cls)} for cls in classes}
     if not (patch_requests() and _patch(own)):
         return False
     if labels := programs.labels():

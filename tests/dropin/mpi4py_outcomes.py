@@ -1,6 +1,6 @@
 """Runs mpi4py's tests in the working directory, and writes each one's outcome to the file PREFIX-RANK.
 
-Usage: mpi4py_outcomes.py PREFIX [PATTERN]
+Usage: mpi4py_outcomes.py PREFIX [MODULE ...]
 """
 
 import os
@@ -28,5 +28,7 @@ class Outcomes(unittest.TextTestResult):
 
 if __name__ == "__main__":
     sys.modules.update(cupy=None, numba=None)  # As mpi4py's own runner does.
-    suite = unittest.defaultTestLoader.discover(os.getcwd(), *sys.argv[2:])
+    sys.path.insert(0, os.getcwd())
+    loader = unittest.defaultTestLoader
+    suite = loader.loadTestsFromNames(sys.argv[2:]) if sys.argv[2:] else loader.discover(os.getcwd())
     unittest.TextTestRunner(resultclass=Outcomes).run(suite)

@@ -151,6 +151,19 @@ def test_a_nonblocking_collective_completes_among_messages(comm):
     assert total.tolist() == [2] * 5 and note[0] == 1 and not any(requests)
 
 
+@on_ranks(2, timeout=20)
+def test_the_benchmark_still_times_mpi4pys_methods(comm):
+    from commands import command
+
+    def calls_of(algorithm):
+        return sum(r.calls for r in acoll.stats() if (r.collective, r.algorithm) == ("alltoall", algorithm))
+
+    acoll.install()
+    before = calls_of("shm")
+    status, text = command(comm, "bench", "alltoall", "--compare", "--algorithm", "bruck", "-m", "8:8", "-i", "5")
+    assert status == 0 and calls_of("bruck") and calls_of("shm") == before, text
+
+
 def test_where_the_engine_cannot_run_the_methods_are_mpi4pys():
     source = """
         import os
