@@ -9,7 +9,7 @@ from acollpy.model.collectives import COLLECTIVES as _COLLECTIVES
 from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,9 +31,11 @@ if TYPE_CHECKING:
     from acollpy.model.errors import PeerLostError as PeerLostError
     from acollpy.model.errors import TableError as TableError
     from acollpy.model.request import Request as Request
+    from acollpy.model.selector import Call as Call
     from acollpy.runtime.arrays import empty as empty
     from acollpy.runtime.arrays import shared_arrays as shared_arrays
     from acollpy.runtime.arrays import zeros as zeros
+    from acollpy.schedule.plan import Plan as Plan
     from acollpy.torch_backend import init_torch as init_torch
     from acollpy.uneven.join import join as join
 else:
@@ -47,7 +49,9 @@ else:
         "model.elements": "AVG",
         "model.errors": "CollectiveTimeout Error MismatchError PeerLostError TableError",
         "model.request": "Request",
+        "model.selector": "Call",
         "runtime.arrays": "empty shared_arrays zeros",
+        "schedule.plan": "Plan",
         "torch_backend": "init_torch",
         "uneven.join": "join",
     }
