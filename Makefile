@@ -60,20 +60,29 @@ $(VENV)/base.done:
 	$(PIP) install -q 'pip>=25.1' 'setuptools>=77' mpi4py 'numpy>=2' cffi $(filter-out system,$(MPI))
 	touch $@
 
+# The tests run mpi4py's own, which only its source package has. With that in the environment, they need no network.
+fetch_mpi4py_source = $(1)/bin/python -m pip download -q --no-deps --no-binary mpi4py -d $(1)/src \
+  mpi4py==$$($(1)/bin/python -c 'import mpi4py; print(mpi4py.__version__)')
+
+$(VENV)/portable.done $(VENV)/test.done $(VENV)/slow.done: | $(VENV)/src
+
+$(VENV)/src: | $(VENV)/base.done
+	$(call fetch_mpi4py_source,$(VENV)) || { rm -rf $@; exit 1; }
+
 $(VENV)/%.done: pyproject.toml | $(VENV)/base.done
 	$(PIP) install -q --group $*
 	touch $@
 
 # One wheel serves every MPI. Its extension is also put in the checkout, where Python would find the package first.
 $(WHEEL): $(SOURCES) | $(VENV)/base.done
-	rm -rf dist build/lib* build/wheel
-	CFLAGS="$(CFLAGS) $(if $(filter demo install,$(or $(MAKECMDGOALS),demo)),,-Werror)" $(PIP) wheel -q --no-deps --no-build-isolation -w dist .
-	$(BIN)/python -m zipfile -e dist/*.whl build/wheel
+	rm -rf build/lib* build/wheel
+	CFLAGS="$(CFLAGS) $(if $(filter demo install,$(or $(MAKECMDGOALS),demo)),,-Werror)" $(PIP) wheel -q --no-deps --no-build-isolation -w build/wheel .
+	$(BIN)/python -m zipfile -e build/wheel/*.whl build/wheel
 	find build/wheel -name '*.so' -exec mv {} acollpy/ ';'
 	touch $@
 
 $(VENV)/acoll.done: $(WHEEL) | $(VENV)/base.done
-	$(PIP) install -q --no-deps --force-reinstall dist/*.whl
+	$(PIP) install -q --no-deps --force-reinstall build/wheel/*.whl
 	touch $@
 
 include $(wildcard make/*.mk)

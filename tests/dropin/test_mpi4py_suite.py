@@ -1,4 +1,4 @@
-"""mpi4py's own tests have the same outcomes under `acoll run`. They come from its source package, at run time."""
+"""mpi4py's own tests have the same outcomes under `acoll run`. They come from its source package."""
 
 import importlib.metadata
 import itertools
@@ -6,9 +6,10 @@ import re
 import sys
 import tarfile
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
-from launch import TESTS, mpiexec, run
+from launch import TESTS, mpiexec
 
 from acollpy import catalog
 from acollpy.model.collectives import COLLECTIVES
@@ -44,10 +45,9 @@ def forcings():
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
     folder, version = tmp_path_factory.mktemp("mpi4py"), importlib.metadata.version("mpi4py")
-    flags = ("--no-deps", "--no-binary", "mpi4py", "--dest", folder)
-    done = run([sys.executable, "-m", "pip", "download", *flags, f"mpi4py=={version}"], timeout=180)
-    assert done.returncode == 0, done.stdout
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+    source = Path(sys.prefix, "src", f"mpi4py-{version}.tar.gz")
+    assert source.exists(), f"run: pip download --no-deps --no-binary mpi4py -d {source.parent} mpi4py=={version}"
+    with tarfile.open(source) as archive:
         archive.extractall(folder, [member for member in archive if "/test/" in member.name], filter="data")
     return next(folder.glob("*/test"))
 

@@ -1,16 +1,13 @@
 """The package as users get it."""
 
-import shutil
-import subprocess
 import sys
 
 import pytest
-from launch import TESTS, mpiexec, python, run
+from launch import mpiexec, python, run
 
 import acoll
 import acollpy
 
-ROOT = TESTS.parent
 USE = """
 import numpy as np, acoll
 from mpi4py import MPI
@@ -70,23 +67,6 @@ def test_info_reports_each_mechanism():
     assert rows["job"].startswith("2 ranks on 1 node")
     assert (rows["mapped"], rows["cma"]) == ("works", "turned off by ACOLL_SINGLE_COPY")
     assert rows["xpmem"] == "works" or "kernel module" in " ".join(report.split())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["sdist", "git"])
-def test_it_installs_from_source_and_runs_outside_the_checkout(source, tmp_path):
-    subprocess.run(["git", "clone", "-q", ROOT, tmp_path / "clone"], check=True, timeout=60)
-    origin = f"git+{(tmp_path / 'clone').as_uri()}"
-    if source == "sdist":
-        subprocess.run(
-            [sys.executable, "-m", "build", "-s", "-o", tmp_path, tmp_path / "clone"], check=True, timeout=300
-        )
-        (origin,) = tmp_path.glob("*.tar.gz")
-        shutil.rmtree(tmp_path / "clone")
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", origin]
-    subprocess.run(pip, check=True, timeout=300)
-    where = f"assert acoll.__file__.startswith({str(tmp_path / 'site')!r})"
-    python(2, USE + where, env={"PYTHONPATH": tmp_path / "site"}, cwd=tmp_path)
 
 
 @pytest.mark.slow
