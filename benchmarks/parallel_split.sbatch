@@ -6,19 +6,25 @@
 #SBATCH --time=01:00:00
 
 # Parallel-split alltoall against Open MPI's `tuned` component, on 96 and 192 cores of one node.
-# Submit it from the repository's root, in an environment whose mpi4py runs on Open MPI:
-#
-#     sbatch --partition=YOURS benchmarks/parallel_split.sbatch
+# The argument is where OSU is installed, unless that is on PATH. docs/cluster.md says how to submit it.
 
 set -euo pipefail
+launcher="srun --mpi=pmix --cpu-bind=cores --distribution=block:block"
+output=results/parallel-split-$SLURM_JOB_ID
+mkdir -p "$output"
 
 # Without this, another component (han, ucc, hcoll or Open MPI's own acoll) may serve mpi4py's alltoall.
 export OMPI_MCA_coll=tuned,basic,libnbc,self
 
-# Parallel-split exchanges among adjacent ranks, so those should sit on adjacent cores. A C program gets the thread
-# level `single`, at which the library is at its fastest.
-python benchmarks/sweep.py \
-    --launcher "srun --mpi=pmix --cpu-bind=cores --distribution=block:block" \
-    --ranks 96 192 --collectives alltoall --timeout 1500 --output "results/parallel-split-$SLURM_JOB_ID" \
+for ranks in 96 192; do
+    acoll osu alltoall --suite osu ${1:+--path "$1"} -n $ranks -m 1:64K --launcher "$launcher" --timeout 300 \
+        --json "$output/osu-$ranks.json"
+done
+
+# A C program gets the thread level `single`, at which the library is at its fastest.
+python benchmarks/sweep.py --launcher "$launcher" \
+    --ranks 96 192 --collectives alltoall --timeout 1400 --output "$output" \
     -- -m 1:64K --thread-level single --algorithm auto \
     --algorithm parallel_split:factor=2 --algorithm parallel_split:factor=4 --algorithm parallel_split:factor=8
+
+acoll report "$output"/*.json -o "$output/report.html"
