@@ -61,6 +61,7 @@ struct choice {
     int method;
     uint32_t fingerprint;
     bool avoids_cma;   /* of `direct` */
+    bool adapts;       /* nobody has forced it, so the engine may learn to avoid CMA */
     bool compare_once; /* a context compares its first call across nodes too */
     struct program program;
     struct counter *counter;

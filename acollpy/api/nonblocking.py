@@ -169,7 +169,12 @@ def _in_library(
         calls.drain(binding)
     if copy_back is None:
         return request
-    return calls.post_task(binding, given, copy_back)
+
+    def deliver() -> None:
+        request.wait()
+        copy_back()
+
+    return calls.post_task(binding, given, deliver)
 
 
 def _refuse_order() -> None:

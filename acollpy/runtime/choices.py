@@ -9,28 +9,31 @@ from acollpy.model.collectives import BY_NAME
 from acollpy.runtime import failures, stats
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import ffi, lib
-from acollpy.runtime.selection import Question
+from acollpy.runtime.selection import FORCING, Question
+from acollpy.runtime.settings import MECHANISMS
 
-# By algorithm and root, a `struct choice` and the memory that it points to.
-Kept = dict[tuple[Spec, int], tuple[Any, ...]]
+# By algorithm, root and whether it adapts, a `struct choice` and the memory that it points to.
+Kept = dict[tuple[Spec, int, bool], tuple[Any, ...]]
 
 
 def choose(context: Context, kept: Kept, question: Question, algorithm: str | None) -> tuple[int, int, int, bool]:
     """The address of a `struct choice`, the range of sizes for which it holds, and whether only for this root."""
-    spec, _, low, high = context.selection.decide(question, algorithm)
+    spec, source, low, high = context.selection.decide(question, algorithm)
     rooted = BY_NAME[question.collective].rooted
     by_root = rooted and spec.algorithm.build is not None
-    key = (spec, question.root if by_root else 0)
+    unforced = source not in FORCING and context.selection.settings.single_copy == MECHANISMS
+    key = (spec, question.root if by_root else 0, unforced and not spec.given)
     choice = (kept.get(key) or kept.setdefault(key, _prepare(context, *key)))[0]
     # A user's schedule that was passed over may accept another root.
     by_root |= rooted and catalog.has_registered(question.collective)
     return int(ffi.cast("intptr_t", choice)), low, high, by_root
 
 
-def _prepare(context: Context, spec: Spec, root: int) -> tuple[Any, ...]:
+def _prepare(context: Context, spec: Spec, root: int, adapts: bool) -> tuple[Any, ...]:
     collective, choice = spec.algorithm.collective, ffi.new("struct choice *")
     choice.counter = stats.counter(collective, str(spec))
     choice.fingerprint = zlib.crc32(str(spec).encode())
+    choice.adapts = adapts
     memory: tuple[Any, ...] = ()
     if context.size > 1 and spec.algorithm.build is None:
         natives = {

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # As `algorithm`: choose automatically for the host copy of device buffers, whatever is forced for the device.
 STAGING = "_"
+# The sources of a decision that leave the engine no say.
+FORCING = ("algorithm=", "ACOLL_ALGORITHM", "selector")
 # As `algorithm`: for the messages by which ranks with device buffers agree.
 _INTERNAL = ON_NODE, ACROSS_NODES = "_shm", "_bruck"
 

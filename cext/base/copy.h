@@ -4,19 +4,8 @@
 #include <stddef.h>
 #include <string.h>
 
-/* Whether a call that writes this many bytes should go around the cache. */
+/* Whether a call that writes this many bytes should go around the cache, as long as nothing better is known. */
 static inline bool copy_should_stream(size_t bytes) { return bytes >= 12 << 20; }
-
-/* Whether this many bytes that another core is about to read should go around the cache. On AMD's Zen, taking back the
- * lines that it read last time is twice as slow within an L3 cache, and five times as slow between two. */
-static inline bool copy_should_hand_over(size_t bytes) {
-#if defined(__x86_64__)
-    return bytes >= 8 << 10 && __builtin_cpu_is("amd");
-#else
-    (void)bytes;
-    return false;
-#endif
-}
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream);
 
@@ -42,12 +31,4 @@ static inline void copy_bytes(void *to, const void *from, size_t bytes, bool str
     } else if (bytes) {
         memcpy(to, from, bytes);
     }
-}
-
-/* Copies to where another core will read next. */
-static inline void copy_hand_over(void *to, const void *from, size_t bytes) {
-    bool stream = copy_should_hand_over(bytes);
-    copy_bytes(to, from, bytes, stream);
-    if (stream)
-        copy_fence();
 }

@@ -148,8 +148,7 @@ static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, boo
 
 void cursor_pack(char *to, struct cursor *from, size_t bytes) { copy_flat(from, to, bytes, true, false); }
 
-void cursor_hand_over(char *to, struct cursor *from, size_t bytes) {
-    bool stream = copy_should_hand_over(bytes);
+void cursor_hand_over(char *to, struct cursor *from, size_t bytes, bool stream) {
     copy_flat(from, to, bytes, true, stream);
     if (stream)
         copy_fence();

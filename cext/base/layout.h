@@ -58,7 +58,8 @@ char *cursor_take(struct cursor *cursor, size_t *bytes);
 
 void cursor_copy(struct cursor *to, struct cursor *from, size_t bytes, bool stream);
 void cursor_pack(char *to, struct cursor *from, size_t bytes);
-void cursor_hand_over(char *to, struct cursor *from, size_t bytes); /* packs to where another core will read next */
+/* Packs to where another core will read next. */
+void cursor_hand_over(char *to, struct cursor *from, size_t bytes, bool stream);
 void cursor_unpack(struct cursor *to, const char *from, size_t bytes);
 
 void region_copy(const struct region *to, const struct region *from, bool stream);

@@ -15,7 +15,7 @@ static bool by_segment(struct context *context, const struct call *call) {
     for (int k = 0; call->receives && k < context->size; k++)
         longest = most(longest, call->receives[k].bytes);
     char *own = gathered_block(call, context->me, &own_bytes);
-    bool stream = copy_should_stream(longest * (size_t)context->size);
+    bool stream = context->travel.streams_output;
 
     for (size_t done = 0; done < longest; done += OUTBOX_BYTES) {
         size_t part = part_of(own_bytes, done, OUTBOX_BYTES);
@@ -23,7 +23,7 @@ static bool by_segment(struct context *context, const struct call *call) {
         if (!room)
             return false;
         if (part)
-            copy_hand_over(room, call->input + done, part);
+            step_hand_over(context, room, call->input + done, part);
         step_post(context);
         if (part && own != call->input)
             copy_bytes(own + done, call->input + done, part, stream);

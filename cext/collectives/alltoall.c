@@ -26,7 +26,7 @@ static bool swap_blocks(struct context *context, const struct call *call, const 
 
 static bool by_loans(struct context *context, const struct call *call) {
     size_t whole = call->bytes * (size_t)context->size, own = (size_t)context->me * call->bytes;
-    bool in_place = call->input == call->output, stream = copy_should_stream(whole), reachable;
+    bool in_place = call->input == call->output, stream = context->travel.streams_output, reachable;
     if (!direct_lend(context, call, whole, in_place ? whole : 0) || !direct_await(context, &reachable))
         return false;
     for (int k = 0; reachable && k < context->member_count; k++)

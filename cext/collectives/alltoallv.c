@@ -45,7 +45,8 @@ static void write_note(struct context *context, struct note *note, size_t room, 
     if (note->way == WAY_IN_NOTE) {
         struct cursor cursor;
         cursor_start(&cursor, block);
-        cursor_hand_over((char *)note + offsetof(struct note, data), &cursor, block->bytes);
+        cursor_hand_over((char *)note + offsetof(struct note, data), &cursor, block->bytes,
+                         context->travel.streams_to_peers);
     }
 }
 
@@ -114,10 +115,7 @@ static bool read_note(struct context *context, const struct call *call, int dist
 
 static bool exchange_notes(struct context *context, const struct call *call, bool may_lend) {
     struct notes exchange = {.room = step_capacity(context) / (size_t)(context->size - 1) / 64 * 64};
-    size_t total = 0;
-    for (int k = 0; k < context->size; k++)
-        total += call->receives[k].bytes;
-    exchange.stream = copy_should_stream(total);
+    exchange.stream = context->travel.streams_output;
     if (!transfers_open(context, &exchange.transfers) || !post_notes(context, call, may_lend, &exchange))
         return false;
     for (int k = 1; k < context->size; k++)

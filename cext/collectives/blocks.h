@@ -45,7 +45,7 @@ static inline char *blocks_tray(const struct context *context, int distance, siz
 static inline bool blocks_post(struct context *context, const char *first, size_t pitch, size_t part) {
     bool trays = blocks_on_trays(context, part);
     size_t bytes = trays ? 0 : part * (size_t)(context->member_count - 1);
-    bool stream = copy_should_hand_over(bytes);
+    bool stream = !trays && context->travel.streams_to_peers;
     char *room = step_begin(context, bytes, true);
     if (!room)
         return false;

@@ -3,7 +3,7 @@
 
 /* The leaves wait only for room. */
 static bool by_segment(struct context *context, const struct call *call) {
-    bool root = context->me == call->root, stream = copy_should_stream(call->bytes * (size_t)context->size);
+    bool root = context->me == call->root, stream = context->travel.streams_output;
     for (size_t done = 0; done < call->bytes; done += OUTBOX_BYTES) {
         size_t part = least(call->bytes - done, OUTBOX_BYTES);
         if (!step_post_bytes(context, root ? NULL : call->input + done, part, !root))
@@ -26,7 +26,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 /* The root lends its output, so that all ranks copy at once. */
 static bool by_loans(struct context *context, const struct call *call) {
     size_t whole = call->bytes * (size_t)context->size, own = (size_t)context->me * call->bytes;
-    bool stream = copy_should_stream(whole);
+    bool stream = context->travel.streams_output;
     struct borrowed output;
     struct loan loan;
     if (!direct_lend_root(context, call, call->output, whole, &loan))

@@ -29,7 +29,7 @@ static bool as_leaf(struct context *context, const struct call *call, bool may_l
     if (offer.way != WAY_LENT)
         return channel_send(context, call->root, block);
     if (!remote_borrow(context, call->root, offer.loan, block.bytes, &room) ||
-        !remote_write(context, &room, 0, block.start, block.bytes, copy_should_stream(block.bytes)))
+        !remote_write(context, &room, 0, block.start, block.bytes, context->travel.streams_output))
         return false;
     copy_fence();
     return channel_send(context, call->root, pairs_receipt(context));

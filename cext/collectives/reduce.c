@@ -34,14 +34,14 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
     char *room = step_begin(context, part, true);
     if (!room)
         return false;
-    copy_hand_over(room, input, start);
-    copy_hand_over(room + end, input + end, part - end);
+    step_hand_over(context, room, input, start);
+    step_hand_over(context, room + end, input + end, part - end);
     step_post(context);
     if (!await_sources(context, input, start) || !(room = step_begin(context, slice, true)))
         return false;
     fold_sources(context, call, context->member_count, call->output ? call->output + done + start : room, end - start);
     if (call->output && to_all(call))
-        copy_hand_over(room, call->output + done + start, end - start);
+        step_hand_over(context, room, call->output + done + start, end - start);
     step_post(context);
     for (int k = 1; call->output && k < context->member_count; k++) {
         int peer = step_ahead(context, k);
@@ -49,7 +49,7 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
             return false;
         start = least((size_t)peer * slice, part);
         copy_bytes(call->output + done + start, step_data(context, peer), least(slice, part - start),
-                   copy_should_stream(call->bytes));
+                   context->travel.streams_output);
     }
     if (call->output)
         step_complete(context);

@@ -20,7 +20,7 @@ static bool fold_uneven_blocks(struct context *context, const struct call *call)
         for (size_t k = 0, part; k < members; k++, room += part)
             if ((part = part_of(call->sends[k].bytes, done, piece)) &&
                 (k != (size_t)context->me || call->input == call->output))
-                copy_hand_over(room, call->sends[k].start + done, part);
+                step_hand_over(context, room, call->sends[k].start + done, part);
         step_post(context);
         if (!step_await_all(context))
             return false;

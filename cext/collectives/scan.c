@@ -35,7 +35,7 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
         return false;
     for (size_t k = 0; folded && k * slice < part; k++)
         copy_bytes(call->output + done + k * slice, step_data(context, (int)k) + (size_t)(folded - 1) * slice,
-                   part_of(part, k * slice, slice), copy_should_stream(call->bytes));
+                   part_of(part, k * slice, slice), context->travel.streams_output);
     return true;
 }
 

@@ -6,14 +6,14 @@ static bool by_segment(struct context *context, const struct call *call) {
     size_t peers = (size_t)context->member_count - 1;
     size_t piece = call->bytes * peers <= OUTBOX_BYTES ? call->bytes : OUTBOX_BYTES / peers / 64 * 64;
     size_t place = (size_t)(context->me - (context->me > call->root));
-    bool root = context->me == call->root, stream = copy_should_stream(call->bytes);
+    bool root = context->me == call->root, stream = context->travel.streams_output;
     for (size_t done = 0; done < call->bytes; done += piece) {
         size_t part = least(call->bytes - done, piece);
         char *room = step_begin(context, peers * part, root);
         if (!room)
             return false;
         for (size_t k = 0; root && k < peers; k++)
-            copy_hand_over(room + k * part, call->input + (k + (k >= place)) * call->bytes + done, part);
+            step_hand_over(context, room + k * part, call->input + (k + (k >= place)) * call->bytes + done, part);
         step_post(context);
         if (!root && !step_await(context, call->root))
             return false;
@@ -36,7 +36,7 @@ static bool by_loans(struct context *context, const struct call *call) {
     if (context->me == call->root)
         linear_keep_own(context, call);
     else if (!remote_borrow(context, call->root, loan, whole, &input) ||
-             !remote_read(context, &input, own, call->output, call->bytes, copy_should_stream(call->bytes)))
+             !remote_read(context, &input, own, call->output, call->bytes, context->travel.streams_output))
         return false;
     return direct_close_root(context, call);
 }

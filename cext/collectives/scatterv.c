@@ -75,7 +75,7 @@ static bool as_leaf(struct context *context, const struct call *call) {
     if (offer.way == WAY_BY_CHANNEL)
         return channel_receive(context, call->root, call_received(call, context->me, call->root), offer.bytes);
     if (!remote_borrow(context, call->root, offer.loan, offer.bytes, &block) ||
-        !remote_read(context, &block, 0, call->output, offer.bytes, copy_should_stream(offer.bytes)))
+        !remote_read(context, &block, 0, call->output, offer.bytes, context->travel.streams_output))
         return false;
     copy_fence();
     return channel_send(context, call->root, pairs_receipt(context));

@@ -184,6 +184,7 @@ void context_close(struct context *context) {
     /* After a failure, messages from other nodes may still be on their way into the scratch memory. */
     for (int k = 0; k < SCRATCHES && !(status.failure.fault && context_spans_nodes(context)); k++)
         free_scratch(&context->scratch[k]);
+    free(context->lessons);
     context_leave(context);
     bool attached = context->areas && context->node->pid == getpid();
     if (attached)

@@ -28,6 +28,11 @@ struct scratch {
 
 enum { SCRATCH_DATA, SCRATCH_MESSAGES, SCRATCH_TRANSFERS, SCRATCH_REQUESTS, SCRATCH_OPERANDS, SCRATCHES };
 
+/* See engine/travel.h. */
+struct travel {
+    bool avoids_cma, streams_to_peers, streams_output;
+};
+
 enum { COMPARED = 8 };
 
 struct context {
@@ -44,7 +49,7 @@ struct context {
     size_t data_offset;
     size_t tray_bytes;
     uint32_t swapped_zones; /* of the trays, a bit for each */
-    bool avoids_cma;        /* in the current call */
+    struct travel travel;   /* of the current call */
     char receipt;           /* see pairs_receipt */
     bool sought_bulk;       /* step_widen has run */
     int transport;          /* of the current call, for the statistics */
@@ -79,6 +84,7 @@ struct context {
     struct bulk *own_bulk;
     bool lacks_bulk;
     struct exchange *exchange; /* for engine/connect.c */
+    struct lessons *lessons;   /* for engine/travel.c */
     void *owner;
 };
 

@@ -5,6 +5,7 @@
 #include "core/wait.h"
 #include "engine/executor.h"
 #include "engine/rollcall.h"
+#include "engine/travel.h"
 
 #define ENTRY(number, name, ...) [number] = &name##_forms,
 static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
@@ -40,6 +41,7 @@ inline bool dispatch_open(struct context *context, const struct call *call, cons
     context->status.calls++;
     context->first_step = context->step + 1;
     context->transport = BY_SEGMENT;
+    context->travel = (struct travel){.avoids_cma = choice->avoids_cma};
     return !context_spans_nodes(context) || !(is_first_use(context, choice) || context->status.rules.check) ||
            rollcall_compare(context, call);
 }
@@ -155,6 +157,25 @@ static size_t step_bytes(const struct context *context, const struct call *call)
     return call->bytes * (row->input == SHAPE_BLOCKS ? peers : 1);
 }
 
+/* What this rank sends or receives, whichever is more; the same on all ranks if the row has a size. */
+static size_t bytes_moved(const struct context *context, const struct call *call) {
+    const struct row *row = row_of(call);
+    size_t sent = 0, received = 0;
+    if (row->size != SIZE_NONE)
+        return call->bytes * (row->input == SHAPE_BLOCKS || row->output == SHAPE_BLOCKS ? (size_t)context->size : 1);
+    for (int k = 0; call->sends && k < context->size; k++)
+        sent += call->sends[k].bytes;
+    for (int k = 0; call->receives && k < context->size; k++)
+        received += call->receives[k].bytes;
+    return most(most(sent, received), call->own_bytes);
+}
+
+static bool run_direct(struct context *context, const struct call *call) {
+    bool done = forms[call->collective]->direct(context, call);
+    remote_end_call(context);
+    return done && (context->transport == BY_SEGMENT || remote_loans_held(context));
+}
+
 static bool run_on_node(struct context *context, const struct call *call, const struct choice *choice) {
     if (!context->bulks) {
         size_t bytes = step_bytes(context, call);
@@ -165,12 +186,12 @@ static bool run_on_node(struct context *context, const struct call *call, const 
         if (bytes > FAR_BYTES && !context->bulks)
             return run_linear(context, call);
     }
-    if (choice->method == METHOD_SHM)
-        return forms[call->collective]->shm(context, call);
-    context->avoids_cma = choice->avoids_cma;
-    bool done = forms[call->collective]->direct(context, call);
-    remote_end_call(context);
-    return done && (context->transport == BY_SEGMENT || remote_loans_held(context));
+    size_t bytes = bytes_moved(context, call);
+    bool timed = bytes >= TRAVEL_FROM && travel_begin(context, call, choice, bytes);
+    bool done = choice->method == METHOD_SHM ? forms[call->collective]->shm(context, call) : run_direct(context, call);
+    if (timed)
+        travel_end(context);
+    return done;
 }
 
 static bool run(struct context *context, const struct call *call, const struct choice *choice) {
@@ -195,7 +216,7 @@ bool dispatch(struct context *context, const struct call *call, const struct cho
     if (!dispatch_open(context, call, choice) || !run(context, call, choice))
         return false;
     /* Both are too slow for a short call, which neither streams nor takes much scratch memory. */
-    if (call->bytes * (size_t)context->size > FAR_BYTES || (call->sends && call->receives)) {
+    if (call->bytes * (size_t)context->size > FAR_BYTES || context->travel.streams_output) {
         copy_fence();
         context_trim(context);
     }

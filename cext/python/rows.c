@@ -5,7 +5,7 @@
 #include "base/reduce.h"
 #include "python/view.h"
 
-enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24, TILE_BYTES = 16 << 10 };
+enum { KEEP_GIL_BELOW = 64 << 10, CACHE_LINE = 64, ROWS_AHEAD = 24 };
 
 enum move { GATHER_ROWS, SCATTER_ROWS, ADD_ROWS };
 
@@ -15,7 +15,6 @@ struct rows {
     const int64_t *index;
     ptrdiff_t stride;
     size_t count, bytes, length; /* of the index, a row and the array */
-    size_t later;                /* entries of the index after those `count` */
 };
 
 #define INLINE static inline __attribute__((always_inline))
@@ -33,7 +32,7 @@ INLINE void copy_row(char *to, const char *from, size_t bytes, size_t move) {
 
 /* The hardware can't guess an index. Short rows need no help, as many of their loads are in flight anyway. */
 INLINE void fetch_ahead(struct rows rows, size_t k) {
-    if (k + ROWS_AHEAD >= rows.count + rows.later)
+    if (k + ROWS_AHEAD >= rows.count)
         return;
     uintptr_t row = (uintptr_t)rows.start + (uintptr_t)rows.index[k + ROWS_AHEAD] * (uintptr_t)rows.stride;
     for (size_t offset = 0; offset < rows.bytes && offset < 4 * CACHE_LINE; offset += CACHE_LINE)
@@ -77,25 +76,6 @@ INLINE bool copy_rows(struct rows rows, bool gather) {
     default:
         return copy_in_moves(rows, gather, 0);
     }
-}
-
-/* Peers read the packed rows next, so many go by way of a tile in L1, from where they can be streamed. */
-static bool gather_rows(struct rows rows) {
-    if (rows.bytes > TILE_BYTES || !copy_should_hand_over(rows.count * rows.bytes))
-        return copy_rows(rows, true);
-    _Alignas(CACHE_LINE) char tile[TILE_BYTES];
-    struct rows some = rows;
-    some.packed = tile;
-    for (size_t done = 0; done < rows.count; done += some.count) {
-        some.index = rows.index + done;
-        some.count = least(TILE_BYTES / rows.bytes, rows.count - done);
-        some.later = rows.count - done - some.count;
-        if (!copy_rows(some, true))
-            return false;
-        copy_bytes(rows.packed + done * rows.bytes, tile, some.count * rows.bytes, true);
-    }
-    copy_fence();
-    return true;
 }
 
 #define DEFINE_ADD(name, type)                                                                                         \
@@ -171,7 +151,7 @@ INLINE PyObject *run(enum move verb, PyObject *const *args, Py_ssize_t count) {
         Py_RETURN_NONE;
     PyThreadState *thread = rows.count * rows.bytes < KEEP_GIL_BELOW ? NULL : PyEval_SaveThread();
     bool done = verb == ADD_ROWS      ? add_rows(rows, (int)element)
-                : verb == GATHER_ROWS ? gather_rows(rows)
+                : verb == GATHER_ROWS ? copy_rows(rows, true)
                                       : copy_rows(rows, false);
     if (thread)
         PyEval_RestoreThread(thread);

@@ -146,7 +146,7 @@ static void send_pieces(struct context *context, const struct round *round, stru
         uint32_t turn = member->sent & 1;
         char *piece = round->pieces + transfer->room + turn * transfer->piece_bytes;
         size_t bytes = least(transfer->left, transfer->piece_bytes);
-        cursor_hand_over(piece, &transfer->cursor, bytes);
+        cursor_hand_over(piece, &transfer->cursor, bytes, context->travel.streams_to_peers);
         mailbox->pieces[turn].offset = (uint32_t)(piece - context->members[context->me].arena);
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);

@@ -34,7 +34,7 @@ struct loan remote_lend(struct context *context, const void *start, size_t bytes
         loan.huge_page = offset / HUGE_PAGE;
     } else if (allowed(context, BY_XPMEM) && (pooled || safe_for_xpmem(context, start, bytes))) {
         loan.transport = BY_XPMEM;
-    } else if (allowed(context, BY_CMA) && !context->avoids_cma) {
+    } else if (allowed(context, BY_CMA) && !context->travel.avoids_cma) {
         loan.transport = BY_CMA;
     }
     return loan;

@@ -92,13 +92,21 @@ static inline bool step_signal(struct context *context) {
     return true;
 }
 
+/* Copies to where another core will read next. An ordinary store first has to take the line back from its last reader,
+ * which on some CPUs is several times slower than a streaming one. */
+static inline void step_hand_over(const struct context *context, void *to, const void *from, size_t bytes) {
+    copy_bytes(to, from, bytes, context->travel.streams_to_peers);
+    if (context->travel.streams_to_peers)
+        copy_fence();
+}
+
 /* Posts a step with these bytes, which a member that isn't `writing` leaves out. */
 static inline bool step_post_bytes(struct context *context, const void *start, size_t bytes, bool writing) {
     char *room = step_begin(context, bytes, writing);
     if (!room)
         return false;
     if (writing)
-        copy_hand_over(room, start, bytes);
+        step_hand_over(context, room, start, bytes);
     step_post(context);
     return true;
 }

@@ -77,7 +77,7 @@ def test_settings_of_mpi4py_take_effect_and_libraries_are_reached(tmp_path):
         MPI.Finalize()
     """
     done = mpiexec(2, *ACOLL, "--profile", "--shared-arrays", script(tmp_path, source))
-    assert len(re.findall(r"Allreduce +1 MiB +direct:cma=no +2 +1.526 MiB", done.stdout)) == 1
+    assert len(re.findall(r"Allreduce +1 MiB +direct +2 +1.526 MiB", done.stdout)) == 1
 
 
 def test_arrays_are_shared_when_acoll_is_what_imports_numpy():

@@ -22,8 +22,7 @@ def shifted(plan, step=1):
 @on_ranks(2, 3)
 def test_small_calls_take_shm_and_large_ones_direct(comm):
     for collective in ("alltoall", "allgather", "allreduce", "bcast"):
-        at_two_mib = "direct:cma=no" if (collective, comm.size) == ("allreduce", 2) else "direct"
-        for count, wanted in ((2, "shm"), (1 << 19, at_two_mib), (1 << 21, "direct"), (3, "shm")):
+        for count, wanted in ((2, "shm"), (1 << 21, "direct"), (3, "shm")):
             explained = acoll.explain(comm, collective, 4 * count)
             assert (explained.algorithm, explained.source) == (wanted, "built-in")
             assert check(comm, collective, count)[0] == wanted

@@ -1,0 +1,114 @@
+#include "engine/travel.h"
+
+#include <stdlib.h>
+
+#include "base/copy.h"
+#include "os/clock.h"
+
+/* The last way is the best of the others, with the other kind of stores into the output. */
+enum { WAY_USUAL, WAY_STREAMED_SEGMENT, WAY_SEGMENT, WAY_OTHER_OUTPUT, WAYS };
+
+/* In a trial each way gets a call to settle the caches, and then those that count. */
+enum { SAMPLES = 3, TURN = 1 + SAMPLES, FIRST_TRIAL = 4, SECOND_TRIAL = 256, TRIAL_EVERY = 2048 };
+
+/* One for each power of two. Smaller outputs stay in the cache on any CPU. */
+enum { CLASSES = 16, STREAM_OUTPUT_FROM = 1 << 20 };
+
+/* A way has to be better by this part to count as better. */
+enum { MARGIN = 25 };
+
+/* The least of a way's samples, in ns; waits for late peers and other noise only add. The period lasts until the next
+ * long call starts, so it includes the cost that falls on the program's next write to its buffers. */
+struct cost {
+    uint64_t call, period;
+};
+
+struct lesson {
+    uint64_t calls;
+    struct cost costs[WAYS];
+    struct travel ways[WAYS];
+    int best;
+};
+
+struct lessons {
+    struct cost *timed; /* of the latest long call, if that counts */
+    uint64_t started;
+    struct lesson all[COLLECTIVES][CLASSES];
+};
+
+static bool is_better(uint64_t ours, uint64_t theirs) { return ours + theirs / MARGIN < theirs; }
+
+/* The periods decide where they differ. Where the program's own work drowns the difference, the calls do. */
+static int best_of(const struct lesson *lesson, int count) {
+    int best = 0;
+    for (int way = 1; way < count; way++) {
+        struct cost ours = lesson->costs[way], theirs = lesson->costs[best];
+        if (is_better(ours.period, theirs.period) ||
+            (!is_better(theirs.period, ours.period) && is_better(ours.call, theirs.call)))
+            best = way;
+    }
+    return best;
+}
+
+static struct lesson *lesson_for(struct context *context, int collective, size_t bytes) {
+    if (!context->lessons && !(context->lessons = calloc(1, sizeof *context->lessons)))
+        return NULL;
+    return &context->lessons->all[collective][least((size_t)(63 - __builtin_clzll(bytes / TRAVEL_FROM)), CLASSES - 1)];
+}
+
+/* How many calls ago the latest trial started. */
+static uint64_t since_trial(uint64_t calls) {
+    return calls >= TRIAL_EVERY ? calls % TRIAL_EVERY : calls - (calls >= SECOND_TRIAL ? SECOND_TRIAL : FIRST_TRIAL);
+}
+
+static struct travel way_to_try(const struct lesson *lesson, int way, struct travel usual) {
+    if (way == WAY_OTHER_OUTPUT) {
+        struct travel travel = lesson->ways[best_of(lesson, way)];
+        travel.streams_output = !travel.streams_output;
+        return travel;
+    }
+    return (struct travel){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, usual.streams_output};
+}
+
+static bool learn(struct context *context, struct lesson *lesson, size_t bytes) {
+    struct lessons *lessons = context->lessons;
+    int ways = bytes >= STREAM_OUTPUT_FROM ? WAYS : WAYS - 1;
+    uint64_t calls = lesson->calls++, since = since_trial(calls);
+    if (calls < FIRST_TRIAL)
+        return false;
+    if (since >= (uint64_t)ways * TURN) {
+        if (since == (uint64_t)ways * TURN)
+            lesson->best = best_of(lesson, ways);
+        context->travel = lesson->ways[lesson->best];
+        return false;
+    }
+    int way = (int)(since / TURN);
+    if (since % TURN == 0) {
+        lesson->ways[way] = way_to_try(lesson, way, context->travel);
+        lesson->costs[way] = (struct cost){UINT64_MAX / 2, UINT64_MAX / 2};
+    }
+    context->travel = lesson->ways[way];
+    lessons->timed = since % TURN ? &lesson->costs[way] : NULL;
+    lessons->started = now_ns();
+    return lessons->timed;
+}
+
+bool travel_begin(struct context *context, const struct call *call, const struct choice *choice, size_t bytes) {
+    struct lesson *lesson = lesson_for(context, call->collective, bytes);
+    context->travel.streams_output = copy_should_stream(bytes);
+    if (!lesson)
+        return false;
+    struct cost *before = context->lessons->timed;
+    if (before)
+        before->period = least(before->period, now_ns() - context->lessons->started);
+    context->lessons->timed = NULL;
+    bool timed = learn(context, lesson, bytes);
+    if (!choice->adapts)
+        context->travel.avoids_cma = choice->avoids_cma;
+    return timed;
+}
+
+void travel_end(struct context *context) {
+    struct cost *cost = context->lessons->timed;
+    cost->call = least(cost->call, now_ns() - context->lessons->started);
+}
