@@ -1,7 +1,6 @@
 """dist.all_reduce and a DDP step, by acoll and by gloo in one run: mpiexec -n 2 python torch_allreduce.py"""
 
-import statistics
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
@@ -9,30 +8,21 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from turns import race
 
 import acoll
 
 SIZES = (4, 1 << 10, 1 << 16, 1 << 20, 1 << 24)
-ROUNDS, ROUND_SECONDS = 7, 0.1
 
 
-def slowest_mean(action: Callable[[], object], repeats: int) -> float:
-    dist.barrier()
-    started = time.perf_counter()
-    for _ in range(repeats):
-        action()
-    seconds = torch.tensor((time.perf_counter() - started) / repeats, dtype=torch.float64)
-    dist.all_reduce(seconds, dist.ReduceOp.MAX)
-    return seconds.item()
-
-
-def race(title: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
-    """The two take turns, so that both meet the same noise."""
-    repeats = [max(2, int(ROUND_SECONDS / slowest_mean(action, 5))) for action in (ours, theirs)]
-    rounds = [(slowest_mean(ours, repeats[0]), slowest_mean(theirs, repeats[1])) for _ in range(ROUNDS)]
-    by_acoll, by_gloo = (statistics.median(times) for times in zip(*rounds, strict=True))
+def compare(title: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
+    by_gloo, by_acoll = race([timeit.Timer(theirs), timeit.Timer(ours)], turns=7, batch_seconds=0.1)
     if dist.get_rank() == 0:
-        print(f"{title:<44}{by_acoll * 1e6:12.1f}{by_gloo * 1e6:12.1f}{by_gloo / by_acoll:8.2f}", flush=True)
+        print(f"{title:<44}{by_acoll.microseconds:12.1f}{by_gloo.microseconds:12.1f}{by_acoll.ratio:8.2f}", flush=True)
+
+
+def reduce_and_wait(tensor: torch.Tensor, group: dist.ProcessGroup | None) -> Callable[[], object]:
+    return lambda: dist.all_reduce(tensor, group=group, async_op=True).wait()
 
 
 def perceptron() -> tuple[nn.Module, torch.Tensor]:
@@ -69,10 +59,11 @@ def main() -> None:
         dist.all_reduce(tensor)
         assert (tensor == ranks).all()
         tensor.zero_()  # Repeated sums of anything else overflow.
-        race(f"all_reduce, {size} B", partial(dist.all_reduce, tensor), partial(dist.all_reduce, tensor, group=gloo))
+        compare(f"all_reduce, {size} B", partial(dist.all_reduce, tensor), partial(dist.all_reduce, tensor, group=gloo))
+        compare(f"all_reduce with async_op, {size} B", reduce_and_wait(tensor, None), reduce_and_wait(tensor, gloo))
     for build in (perceptron, transformer):
         count = sum(parameter.numel() for parameter in build()[0].parameters())
-        race(f"DDP step, {build.__name__}, {count} parameters", stepper(build, None), stepper(build, gloo))
+        compare(f"DDP step, {build.__name__}, {count} parameters", stepper(build, None), stepper(build, gloo))
     dist.destroy_process_group()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from acollpy.model.errors import Error
 from acollpy.runtime import engine
 
-NAME = "acoll"
+NAME, DEVICES = "acoll", ("cpu", "cuda")
 
 
 def register() -> None:
@@ -15,13 +15,13 @@ def register() -> None:
     import torch.distributed as dist
 
     if dist.is_available() and NAME not in dist.Backend.backend_list:
-        dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+        dist.Backend.register_backend(NAME, _create, extended_api=True, devices=list(DEVICES))
 
 
 def _create(options: Any, _backend_options: object) -> object:
     if not engine.AVAILABLE:
         raise Error("the torch backend 'acoll' needs 64-bit Linux; use 'gloo' here")
-    from acollpy.torch_backend.creation import create_group
+    from acollpy.torch_backend.plugin import create_group
 
     return create_group(options)
 

@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeVar
+from datetime import timedelta
+from typing import TypeVar
 
 import numpy as np
 import torch.distributed as dist
@@ -11,9 +12,9 @@ from torch._C._distributed_c10d import Store
 
 from acollpy.base import machine
 from acollpy.model.errors import Error
+from acollpy.runtime.bootstrap import handle_of
 from acollpy.runtime.context import Context, context_of, standalone
 from acollpy.runtime.engine import calls
-from acollpy.torch_backend.group import Group
 from acollpy.torch_backend.mail import Mail, MpiMail
 from acollpy.torch_backend.sockets import SocketMail
 
@@ -46,16 +47,13 @@ class StoreBootstrap:
         return hosts
 
 
-def create_group(options: Any) -> Group:
-    """Only the members call this. `options` is torch's _DistributedBackendOptions."""
-    rank, size, members = options.group_rank, options.group_size, list(options.global_ranks_in_group)
-    name, world = f"torch's group {options.group_id}", MPI.Intracomm(MPI.COMM_WORLD)
-    default = dist.group.WORLD if members else None
-    if isinstance(default, Group) and default.mpi_ranks:
-        # Rank 0 serves the store, and may have finished.
-        mpi_ranks = [default.mpi_ranks[member] for member in members]
-    else:
-        bootstrap = StoreBootstrap(options.store, rank, size, name)
+def connect(
+    store: Store, rank: int, size: int, name: str, mpi_ranks: list[int], timeout: timedelta
+) -> tuple[Context, Mail, list[int], float | None]:
+    """Collective. It also returns the ranks in COMM_WORLD, if an MPI launcher started them, and the group's timeout."""
+    name, world = f"torch's group {name}", MPI.Intracomm(MPI.COMM_WORLD)
+    if not mpi_ranks:
+        bootstrap = StoreBootstrap(store, rank, size, name)
         cards = bootstrap.allgather((world.size, world.rank, machine.host()))
         mpi_ranks = [card[1] for card in cards]
         if min(card[0] for card in cards) == 1 or len(set(mpi_ranks)) < size:
@@ -68,12 +66,12 @@ def create_group(options: Any) -> Group:
     mail: Mail
     if mpi_ranks:
         comm = _communicator_of(world, mpi_ranks)
-        comm.Set_name(name)
+        comm.Set_name(name[: MPI.MAX_OBJECT_NAME - 1])
         context, mail = context_of(comm), MpiMail(comm, mpi_ranks)
+        _queue_library_calls(context, comm)
     else:
         context, mail = standalone(bootstrap), SocketMail(bootstrap)
-    _apply_timeout(context, options.timeout)  # Also a barrier, after which nobody needs the store.
-    return Group(context, mail, mpi_ranks)
+    return context, mail, mpi_ranks, _shortest(context, timeout)  # Also a barrier, after which nobody needs the store.
 
 
 def _communicator_of(world: MPI.Intracomm, ranks: list[int]) -> MPI.Intracomm:
@@ -85,9 +83,17 @@ def _communicator_of(world: MPI.Intracomm, ranks: list[int]) -> MPI.Intracomm:
     return comm
 
 
-def _apply_timeout(context: Context, timeout: Any) -> None:
+def _queue_library_calls(context: Context, comm: MPI.Intracomm) -> None:
+    """Without a communicator of its own, the engine hands the library a request when it is posted, ahead of tasks."""
+    selection = context.selection
+    named = [algorithm for _, algorithm in selection.settings.algorithms]
+    named += [rule.algorithm for table in (selection.given, selection.saved) if table for rule in table.rules]
+    if not context.status.network and any(algorithm.partition(":")[0] == "mpi" for algorithm in named):
+        context.status.network = handle_of(comm.Split(0, context.rank))
+
+
+def _shortest(context: Context, timeout: timedelta) -> float | None:
     """torch's default counts as no timeout, which leaves ACOLL_TIMEOUT or the warning in force."""
     seconds = np.array([np.inf if timeout == dist.constants.default_pg_timeout else timeout.total_seconds()])
     calls.allreduce(context.binding, None, seconds, MPI.MIN)
-    if 0 < seconds[0] < np.inf:
-        context.status.rules.timeout = seconds[0]
+    return float(seconds[0]) if 0 < seconds[0] < np.inf else None

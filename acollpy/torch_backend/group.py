@@ -1,34 +1,49 @@
-"""The process group: checks each call, and makes it now or on the group's thread."""
+"""The process group: checks each call, and spells it in the engine's collectives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from mpi4py import MPI
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from acollpy.model.errors import Error
-from acollpy.runtime.context import Context
 from acollpy.torch_backend import NAME, tensors
-from acollpy.torch_backend.mail import Mail
-from acollpy.torch_backend.requests import ThreadRequest
+from acollpy.torch_backend.creation import connect
+from acollpy.torch_backend.options import Options, read, reduction
+from acollpy.torch_backend.queue import Queue
+from acollpy.torch_backend.steps import SparseSum, Step
 from acollpy.torch_backend.work import Work
-from acollpy.torch_backend.worker import Worker
 
 
 class Group(dist.ProcessGroup):
-    """`mpi_ranks` are the members' ranks in COMM_WORLD, and empty if no MPI launcher started them."""
+    """Making one is collective. `mpi_ranks` are the members' ranks in COMM_WORLD, and empty if that isn't known."""
 
-    def __init__(self, context: Context, mail: Mail, mpi_ranks: list[int]) -> None:
-        super().__init__(context.rank, context.size)  # type: ignore[call-arg]
-        self._context, self._mail, self.mpi_ranks = context, mail, mpi_ranks
-        self._worker = Worker(f"acoll on {context.bootstrap.name}")
-        self._threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-        self._name, self._description, self._closed = "", "", False
-        self._done = Work(None, [])
+    # A group is its own backend. Without these abilities, torch's tools take their general paths.
+    supports_splitting = supports_coalescing = supports_time_estimate = False
 
-    # torch keeps names in the backends of a group, and this one has none.
+    def __init__(
+        self,
+        store: Store,
+        rank: int,
+        size: int,
+        name: str,
+        mpi_ranks: list[int],
+        timeout: timedelta,
+        devices: list[str],
+    ) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg]
+        self._store, self._rank, self._size, self._devices = store, rank, size, devices
+        self._name, self._description = name, ""
+        self._context, self._mail, self.mpi_ranks, seconds = connect(store, rank, size, name, mpi_ranks, timeout)
+        self._queue: Queue | None = Queue(self._context)
+        self.options = Options()
+        self.options._timeout = timeout  # type: ignore[attr-defined]
+        if seconds:
+            self._queue.timeouts.set(seconds)
 
     def getBackendName(self) -> str:
         return NAME
@@ -45,128 +60,227 @@ class Group(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    def get_group_store(self) -> Store:
+        return self._store
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(kind) for kind in self._devices]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        if (kind := torch.device(device).type) not in self._devices:
+            raise RuntimeError(f"the group has no backend for {kind} tensors")
+        return self
+
+    def supports_tensor_alloc(self, _device: torch.device) -> bool:
+        return False
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._wait_for_pending_works()
+        self._live().timeouts.set(max(timeout.total_seconds(), 0))
+        self.options._timeout = timeout  # type: ignore[attr-defined]
+
+    _set_default_timeout = set_timeout
+
+    def _wait_for_pending_works(self) -> None:
+        self._live().drain()
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: list[torch.device] | None = None,
+    ) -> "Group | None":
+        ranks = sorted({self._peer(rank) for rank in ranks})
+        if self._rank not in ranks:
+            return None
+        name = group_name or f"{self._name}:split:{ranks}"
+        group = Group(
+            PrefixStore(name, self._store),
+            ranks.index(self._rank),
+            len(ranks),
+            name,
+            self.mpi_ranks and [self.mpi_ranks[rank] for rank in ranks],
+            timeout or self.options._timeout,  # type: ignore[attr-defined]
+            [device.type for device in device_types or self._device_types],
+        )
+        group.setGroupDesc(group_desc or f"{self._description}:split")
+        return group
+
+    def merge_remote_group(self, *_arguments: object, **_keywords: object) -> NoReturn:
+        _unsupported("merge_remote_group", "a gloo group")
+
     def shutdown(self) -> None:
-        if self._closed:
+        if not (queue := self._queue):
             return
-        self._closed = True
-        self._worker.drain()
-        self._worker.close()
+        queue.drain()
+        self._queue = None
         self._mail.close()
         self._context.leave()
-        if (comm := self._context.bootstrap.comm) and not MPI.Is_finalized():
+        if (comm := self._context.comm) and not MPI.Is_finalized():
             comm.Free()
         del self._context  # Models outlive their groups, and shouldn't hold on to a segment.
 
     def abort(self) -> None:
         """Peers that wait for this rank raise."""
-        self._live().leave()
+        self._live()
+        self._context.leave()
 
-    def _live(self) -> Context:
-        if self._closed:
+    def _live(self) -> Queue:
+        if not self._queue:
             raise Error("this process group has been destroyed")
-        return self._context
+        return self._queue
 
-    def _start(self, options: Any, inputs: Sequence[Tensor], outputs: list[Tensor], job: Callable[[], None]) -> Work:
-        everything = [*inputs, *outputs]
-        for tensor in everything:
-            tensors.check(tensor)
-        if not (self._threaded and getattr(options, "asyncOp", True)):
-            self._worker.drain()
-            job()
-            return Work(None, outputs)
-        context, on_gpu = self._context, [tensor for tensor in everything if tensor.is_cuda]
-        future = self._worker.submit(_aside(job, on_gpu[0].device) if on_gpu else job)
-        return Work(ThreadRequest(f"a call on {context.bootstrap.name}", future, absent=context.absent), outputs)
+    def _peer(self, rank: int) -> int:
+        if not 0 <= rank < self._size:
+            raise ValueError(f"there is no rank {rank}; the group's ranks are 0 to {self._size - 1}")
+        return rank
 
-    def _each(self, options: Any, function: Callable[..., None], outputs: Any, inputs: Any, *rest: Any) -> Work:
-        """Call `function(context, output, input, *rest)` for each pair. Either of a pair may be a list."""
-        context, pairs = self._live(), list(zip(outputs, inputs, strict=True))
-        for pair in pairs:
-            for side in pair:
-                if isinstance(side, list) and len(side) != context.size and (side or function not in _ROOTED):
-                    raise ValueError(f"the list has {len(side)} tensors, and the group has {context.size} ranks")
+    def _blocks(self, blocks: Sequence[Tensor]) -> tuple[list[Tensor], list[int]]:
+        """A tensor for each rank, and their bytes."""
+        if len(blocks) != self._size:
+            raise ValueError(f"the list has {len(blocks)} tensors, and the group has {self._size} ranks")
+        for block in blocks:
+            tensors.check(block)
+        return list(blocks), [block.nbytes for block in blocks]
 
-        def job() -> None:
-            for pair in pairs:
-                function(context, *pair, *rest)
-
-        return self._start(options, _flatten(inputs), _flatten(outputs), job)
-
-    def allreduce(self, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        context, data = self._live(), _listed(data)
-        if len(data) == 1 and not getattr(opts, "asyncOp", True):  # The commonest call, without the closures.
-            tensors.check(data[0])
-            self._worker.drain()
-            tensors.allreduce(context, data[0], tensors.op_for(opts.reduceOp, data[0]))
-            return self._done
-        ops = [tensors.op_for(_op(opts), tensor) for tensor in data]
-
-        def job() -> None:
-            for tensor, op in zip(data, ops, strict=True):
-                tensors.allreduce(context, tensor, op)
-
-        return self._start(opts, (), data, job)
+    def allreduce(self, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        options, data = read(rest, keywords), _listed(data)
+        return self._live().start(options, data, *[self._allreduce(options, tensor) for tensor in data])
 
     allreduce_coalesced = allreduce  # type: ignore[assignment]
 
-    def reduce(self, data: Any, opts: Any = None, op: Any = None) -> Work:  # type: ignore[override]
-        context, tensor = self._live(), _single(data)
-        operation, root = tensors.op_for(_op(op or opts), tensor), _root(opts)
-        return self._start(opts, (), [tensor], lambda: tensors.reduce(context, tensor, operation, root))
+    def _allreduce(self, options: Any, tensor: Tensor) -> Step | SparseSum:
+        op, factor = reduction(options, tensor)
+        if not tensor.is_sparse:
+            return Step("allreduce", None, tensor, (op,), factor)
+        if options.reduceOp != dist.ReduceOp.SUM:
+            _unsupported("other op than SUM for sparse tensors", "to_dense()")
+        return SparseSum(tensor, self._size)
 
-    def broadcast(self, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        context, tensor, root = self._live(), _single(data), _root(opts)
-        return self._start(opts, (), [tensor], lambda: tensors.broadcast(context, tensor, root))
+    def reduce(self, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        options, tensor = read(rest, keywords), _single(data)
+        (op, factor), root = reduction(options, tensor), self._peer(options.rootRank)
+        source, target = (None, tensor) if root == self._rank else (tensor, None)
+        return self._live().start(options, [tensor], Step("reduce", source, target, (op, root), factor))
 
-    def barrier(self, opts: Any = None) -> Work:
-        context = self._live()
-        return self._start(opts, (), [], lambda: tensors.barrier(context))
+    def broadcast(self, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        options, tensor = read(rest, keywords), _single(data)
+        root = self._peer(options.rootRank)
+        source, target = (tensor, ...) if root == self._rank else (..., tensor)
+        return self._live().start(options, [tensor], Step("bcast", source, target, (root,)))
 
-    def allgather(self, outputs: Any, data: Any, opts: Any = None) -> Work:
+    def barrier(self, *rest: Any, **keywords: Any) -> Work:
+        return self._live().start(read(rest, keywords), [], Step("barrier"))
+
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        """Every rank that has come names those that haven't, whatever `wait_all_ranks` says."""
+        options = Options()
+        options.asyncOp, options.timeout = False, timeout or self.options._timeout  # type: ignore[attr-defined]
+        self._live().start(options, [], Step("barrier"), all_time_out=True)
+
+    def allgather(self, outputs: Any, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
         if isinstance(data, Tensor):
             outputs, data = [outputs], [data]
-        return self._each(opts, tensors.allgather_list, outputs, data)
+        steps = []
+        for (blocks, sizes), tensor in zip(map(self._blocks, outputs), data, strict=True):
+            even = len(set(sizes)) == 1
+            steps.append(
+                Step("allgather" if even else "allgatherv", tensor, blocks, target_counts=None if even else sizes)
+            )
+        return self._live().start(read(rest, keywords), _flatten(outputs), *steps)
+
+    def allgather_coalesced(self, outputs: list[list[Tensor]], data: list[Tensor], opts: Any = None) -> Work:
+        """Here `outputs` has a list for each rank."""
+        return self.allgather(list(zip(*outputs, strict=True)), data, opts)
 
     def all_gather_single_coalesced(self, outputs: list[Tensor], data: list[Tensor], opts: Any = None) -> Work:
-        return self._each(opts, tensors.allgather, outputs, data)
+        steps = [
+            Step("allgather", None if self._is_own_block(tensor, output) else tensor, output)
+            for output, tensor in zip(outputs, data, strict=True)
+        ]
+        return self._live().start(read((opts,), {}), list(outputs), *steps)
+
+    def _is_own_block(self, tensor: Tensor, whole: Tensor) -> bool:
+        return (
+            tensors.is_plain(tensor)
+            and tensors.is_plain(whole)
+            and tensor.nbytes * self._size == whole.nbytes
+            and tensor.data_ptr() == whole.data_ptr() + self._rank * tensor.nbytes
+        )
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [tensor], opts)
 
-    def reduce_scatter(self, outputs: Any, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
+    def reduce_scatter(self, outputs: Any, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
         if isinstance(outputs, Tensor):
             outputs, data = [outputs], [data]
-        return self._each(opts, tensors.reduce_scatter_list, outputs, data, tensors.op_for(_op(opts), outputs[0]))
+        options, steps = read(rest, keywords), []
+        for output, (blocks, sizes) in zip(outputs, map(self._blocks, data), strict=True):
+            op, factor = reduction(options, output)
+            if len(set(sizes)) == 1:
+                steps.append(Step("reduce_scatter_block", blocks, output, (op,), factor))
+            else:
+                steps.append(Step("reduce_scatter", blocks, output, ([block.numel() for block in blocks], op), factor))
+        return self._live().start(options, list(outputs), *steps)
 
     def reduce_scatter_single_coalesced(self, outputs: list[Tensor], data: list[Tensor], opts: Any = None) -> Work:
-        return self._each(opts, tensors.reduce_scatter, outputs, data, tensors.op_for(_op(opts), outputs[0]))
+        options, steps = read((opts,), {}), []
+        for output, tensor in zip(outputs, data, strict=True):
+            op, factor = reduction(options, output)
+            steps.append(Step("reduce_scatter_block", tensor, output, (op,), factor))
+        return self._live().start(options, list(outputs), *steps)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
-    def all_to_all_single(
-        self, output: Tensor, tensor: Tensor, output_rows: list[int], input_rows: list[int], opts: Any = None
+    def all_to_all_single(  # type: ignore[override]
+        self,
+        output: Tensor,
+        tensor: Tensor,
+        output_split_sizes: list[int],
+        input_split_sizes: list[int],
+        *rest: Any,
+        **keywords: Any,
     ) -> Work:
-        size, rows = self._live().size, (list(map(int, output_rows)), list(map(int, input_rows)))
-        for side, whole, split in zip(("output", "input"), (output, tensor), rows, strict=True):
-            if split and (len(split) != size or sum(split) != len(whole) or min(split) < 0):
-                raise ValueError(f"{side}_split_sizes {split} don't cut {len(whole)} rows into {size} blocks")
-            if not split and len(whole) % size:
-                raise ValueError(f"the {side} has {len(whole)} rows, which don't divide into {size} equal blocks")
-        return self._each(opts, tensors.alltoall, [output], [tensor], *rows)
+        """A rank without splits can't know that the others have none, so it is always an alltoallv."""
+        sizes = self._cut("input", tensor, input_split_sizes), self._cut("output", output, output_split_sizes)
+        return self._live().start(read(rest, keywords), [output], Step("alltoallv", tensor, output, (), None, *sizes))
 
-    def alltoall(self, outputs: list[Tensor], data: list[Tensor], opts: Any = None) -> Work:
-        return self._each(opts, tensors.alltoall_list, [list(outputs)], [list(data)])
+    def _cut(self, side: str, whole: Tensor, split: list[int]) -> list[int]:
+        """The bytes of each rank's block."""
+        tensors.check(whole)
+        size, rows, split = self._size, len(whole), list(map(int, split))
+        if split and (len(split) != size or sum(split) != rows or min(split) < 0):
+            raise ValueError(f"{side}_split_sizes {split} don't cut {rows} rows into {size} blocks")
+        if not split and rows % size:
+            raise ValueError(f"the {side} has {rows} rows, which don't divide into {size} equal blocks")
+        row_bytes = whole.nbytes // (rows or 1)
+        return [count * row_bytes for count in split or [rows // size] * size]
 
-    def gather(self, outputs: Any, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        if isinstance(data, Tensor):
-            outputs, data = [outputs], [data]
-        return self._each(opts, tensors.gather, outputs or [[]], data, self._peer(_root(opts)))
+    def alltoall(self, outputs: list[Tensor], data: list[Tensor], *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        (sent, sent_sizes), (received, received_sizes) = self._blocks(data), self._blocks(outputs)
+        step = Step("alltoallv", sent, received, (), None, sent_sizes, received_sizes)
+        return self._live().start(read(rest, keywords), received, step)
 
-    def scatter(self, outputs: Any, data: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        if isinstance(outputs, Tensor):
-            outputs, data = [outputs], [data]
-        return self._each(opts, tensors.scatter, outputs, data or [[]], self._peer(_root(opts)))
+    # Only the root knows whether the blocks are of one size, so these two take the v forms.
+
+    def gather(self, outputs: Any, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        options = read(rest, keywords)
+        root = self._peer(options.rootRank)
+        blocks, sizes = self._blocks(_flatten(outputs)) if root == self._rank else (None, None)
+        return self._live().start(
+            options, blocks or [], Step("gatherv", _single(data), blocks, (root,), None, None, sizes)
+        )
+
+    def scatter(self, outputs: Any, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
+        options, output = read(rest, keywords), _single(outputs)
+        root = self._peer(options.rootRank)
+        blocks, sizes = self._blocks(_flatten(data)) if root == self._rank else (None, None)
+        return self._live().start(options, [output], Step("scatterv", blocks, output, (root,), None, sizes))
 
     # Their names in torch 2.11.
     _allgather_base = all_gather_single  # type: ignore[assignment]
@@ -175,15 +289,17 @@ class Group(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced  # type: ignore[assignment]
     alltoall_base = all_to_all_single  # type: ignore[assignment]
 
-    def _peer(self, rank: int) -> int:
-        if not 0 <= rank < self._live().size:
-            raise ValueError(f"there is no rank {rank}; the group's ranks are 0 to {self._context.size - 1}")
-        return rank
+    def _start_coalescing(self, _device: torch.device) -> None:
+        """Calls start one by one."""
+
+    def _end_coalescing(self, _device: torch.device) -> Work:
+        return self._live().start(Options(), [])
 
     def send(self, data: list[Tensor], to: int, tag: int = 0) -> Work:
         tensor = self._message(data, tag)
-        request = self._mail.send(tensors.as_bytes(tensor).cpu().numpy(), self._peer(to), tag)
-        return Work(request, [tensor], self._context.status.rules.timeout or None)
+        work = Work(self._mail.send(tensors.as_bytes(tensor).cpu().numpy(), self._peer(to), tag), [tensor])
+        work.timeout = self._live().timeouts.seconds
+        return work
 
     def recv(self, data: list[Tensor], source: int | None, tag: int = 0) -> Work:
         tensor, sender = self._message(data, tag), []
@@ -198,8 +314,8 @@ class Group(dist.ProcessGroup):
                 tensors.fill(tensor, landing)
 
         request = self._mail.receive(landing.numpy(), None if source is None else self._peer(source), tag, arrived)
-        work = Work(request, [tensor], self._context.status.rules.timeout or None)
-        work.sender = sender
+        work = Work(request, [tensor])
+        work.sender, work.timeout = sender, self._live().timeouts.seconds
         return work
 
     def recv_anysource(self, data: list[Tensor], tag: int = 0) -> Work:
@@ -212,44 +328,12 @@ class Group(dist.ProcessGroup):
         tensors.check(tensor := _single(data))
         return tensor
 
-    def allgather_coalesced(self, *_arguments: object) -> NoReturn:
-        _unsupported("all_gather_coalesced", "all_gather for each tensor")
-
-    def monitored_barrier(self, *_arguments: object, **_keywords: object) -> NoReturn:
-        _unsupported("monitored_barrier", "barrier with ACOLL_TIMEOUT, which names the ranks that are missing")
-
-    def split_group(self, *_arguments: object, **_keywords: object) -> NoReturn:
-        _unsupported("split_group", "dist.new_group")
-
-    def _start_coalescing(self, _device: torch.device) -> None:
-        """Calls start one by one."""
-
-    def _end_coalescing(self, _device: torch.device) -> Work:
-        return self._start(None, (), [], lambda: None)
-
-
-_ROOTED = (tensors.gather, tensors.scatter)
-
 
 def _unsupported(what: str, alternative: str) -> NoReturn:
     raise NotImplementedError(f"the backend 'acoll' has no {what}; use {alternative}")
 
 
-def _aside(job: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """The job, after the current stream's work so far and on a stream of its own. It ends with its work complete."""
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-    ready = torch.cuda.current_stream(device).record_event()
-
-    def run() -> None:
-        with torch.cuda.device(device), torch.cuda.stream(stream):
-            stream.wait_event(ready)
-            job()
-            stream.synchronize()
-
-    return run
-
-
-# A group's own methods also take a bare tensor, and an op or a root in place of the options.
+# A group's own methods also take a bare tensor in place of a list of one.
 
 
 def _listed(data: Any) -> list[Tensor]:
@@ -264,12 +348,3 @@ def _single(data: Any) -> Tensor:
 
 def _flatten(items: Sequence[Any]) -> list[Tensor]:
     return [tensor for item in items for tensor in _listed(item)]
-
-
-def _op(opts: Any) -> Any:
-    op = getattr(opts, "reduceOp", opts)
-    return dist.ReduceOp.SUM if op is None or isinstance(op, int) else op
-
-
-def _root(opts: Any) -> int:
-    return int(getattr(opts, "rootRank", opts) or 0)

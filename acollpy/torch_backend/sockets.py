@@ -19,8 +19,7 @@ import numpy as np
 from acollpy.model.request import Request
 from acollpy.runtime.bootstrap import Bootstrap
 from acollpy.torch_backend.mail import Bytes, check_length, lost, recv_from
-from acollpy.torch_backend.requests import ThreadRequest
-from acollpy.torch_backend.worker import Worker
+from acollpy.torch_backend.threads import Sender, ThreadRequest
 
 _HEADER = struct.Struct("qq")  # The tag and the length.
 _CREDENTIALS = struct.Struct("iII")
@@ -54,7 +53,7 @@ class SocketMail:
         address = f"\0acoll-mail-{os.urandom(12).hex()}"
         self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=bootstrap.size)
         self._rank, self._addresses = bootstrap.rank, bootstrap.allgather(address)
-        self._senders: dict[int, Worker] = {}
+        self._senders: dict[int, Sender] = {}
         self._connections: dict[int, socket.socket] = {}
         self._acceptor = threading.Thread(target=self._accept, name="acoll's mail", daemon=True)
         self._lock = threading.Lock()
@@ -64,7 +63,7 @@ class SocketMail:
 
     def send(self, data: Bytes, to: int, tag: int) -> Request:
         if to not in self._senders:
-            self._senders[to] = Worker(f"acoll's mail to rank {to}")
+            self._senders[to] = Sender(f"acoll's mail to rank {to}")
         return ThreadRequest(f"send to rank {to}", self._senders[to].submit(lambda: self._write(data, to, tag)))
 
     def receive(self, data: Bytes, source: int | None, tag: int, arrived: Callable[[int], None]) -> Request:

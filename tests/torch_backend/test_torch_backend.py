@@ -1,4 +1,4 @@
-"""The torch.distributed backend, under both launchers. The scenarios are in tests/torch_job.py."""
+"""The torch.distributed backend, under both launchers. The scenarios are in torch_job.py."""
 
 import functools
 import importlib.util
@@ -12,11 +12,25 @@ from launch import TESTS, launcher, run
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs torch")
 
 EVERYWHERE = ("collectives", "uneven_sizes_and_ops", "messages", "subgroups", "ddp_and_fsdp_as_gloo")
-ON_ONE_NODE = (*EVERYWHERE, "order_and_futures", "joins_as_one_process", "failures_are_named", "starting_again")
+ON_ONE_NODE = (
+    *EVERYWHERE,
+    *("order_and_futures", "a_future_does_not_wait_for_later_calls", "a_plain_call_is_no_task"),
+    *("interface_as_gloo", "joins_as_one_process", "failures_are_named"),
+)
+ON_A_GPU = ("collectives_on_a_gpu", "ddp_and_fsdp_on_a_gpu")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 JOBS = {
-    "mpiexec": ({}, (*ON_ONE_NODE, "parameters_in_acoll_join")),
-    "torchrun": ({}, ON_ONE_NODE),
+    "mpiexec": (
+        {},
+        (
+            *ON_ONE_NODE,
+            "timeouts_are_named",
+            "ranks_may_start_a_call_differently",
+            "parameters_in_acoll_join",
+            "starting_again",
+        ),
+    ),
+    "torchrun": ({}, (*ON_ONE_NODE, "what_torchs_tools_ask", "starting_again")),
     "two nodes, one thread": ({"ACOLL_RANKS_PER_NODE": 2, "MPI4PY_RC_THREAD_LEVEL": "serialized"}, EVERYWHERE),
 }
 
@@ -84,5 +98,5 @@ def test_importing_acoll_first_registers_the_backend():
 @pytest.mark.gpu
 @pytest.mark.parametrize("job", ["mpiexec", "torchrun"])
 def test_cuda_tensors(job, tmp_path):
-    done = start(job, 2, TESTS / "torch_backend" / "torch_job.py", tmp_path, "on_a_gpu")
-    assert done.returncode == 0 and (tmp_path / "on_a_gpu").exists(), done.stdout
+    done = start(job, 2, TESTS / "torch_backend" / "torch_job.py", tmp_path, *ON_A_GPU)
+    assert done.returncode == 0 and set(os.listdir(tmp_path)) == set(ON_A_GPU), done.stdout

@@ -1,10 +1,14 @@
 """The ranks' side of test_torch_backend.py: `torch_job.py FOLDER SCENARIO...`, under either launcher."""
 
 import copy
-import datetime
 import itertools
+import os
+import re
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -24,10 +28,10 @@ def same(result, expected):
     torch.testing.assert_close(result, expected, rtol=0, atol=0)
 
 
-def collectives(group=None, device="cpu"):
+def collectives(group=None, device="cpu", dtypes=DTYPES):
     me, n = dist.get_rank(group), dist.get_world_size(group)
     root = dist.get_process_group_ranks(group or dist.group.WORLD)[-1]
-    for dtype, rows, is_async in itertools.product(DTYPES, (0, 1, 5000), (False, True)):
+    for dtype, rows, is_async in itertools.product(dtypes, (0, 1, 5000), (False, True)):
 
         def run(function, *arguments, is_async=is_async, **keywords):
             work = function(*arguments, group=group, async_op=is_async, **keywords)
@@ -70,11 +74,19 @@ def uneven_sizes_and_ops():
     same(out, torch.cat(parts))
     dist.all_gather(out := [part * 0 for part in parts], parts[me])
     same(out, parts)
+    dist.all_to_all_single(out := torch.empty(2 * n), torch.full([2 * n], 1.0 * me), *[[2] * n] * 2 * (me == 1))
+    same(out, torch.arange(1.0 * n).repeat_interleave(2))
+    dist.gather(parts[me], out := [part * 0 for part in parts] if me == 0 else None)
+    same(out, parts if me == 0 else None)
+    dist.scatter(out := parts[me] * 0, parts if me == 0 else None)
+    same(out, parts[me])
     dist.reduce_scatter(out := parts[me] * 0, parts)
     same(out, parts[me] * n)
     rows = torch.stack([data(rank, 7) for rank in range(n)])
     for reduction, inputs, right in [
         (op.AVG, rows, rows.sum(0) / n),
+        (dist._make_nccl_premul_sum(0.25 * me), rows, sum(0.25 * rank * rows[rank] for rank in range(n))),
+        (dist._make_nccl_premul_sum(torch.tensor([0.5])), rows.bfloat16(), rows.bfloat16().sum(0) / 2),
         (op.PRODUCT, rows, rows.prod(0)),
         (op.MIN, rows, rows.amin(0)),
         (op.MAX, rows.half(), rows.half().amax(0)),
@@ -85,6 +97,8 @@ def uneven_sizes_and_ops():
     ]:
         dist.all_reduce(out := inputs[me].clone(), reduction)
         same(out, right)
+        dist.reduce(out := inputs[me].clone(), 0, reduction)
+        same(out, right if me == 0 else inputs[me])
     dist.all_gather_object(objects := [None] * n, "x" * me)
     assert objects == ["x" * rank for rank in range(n)]
 
@@ -98,9 +112,51 @@ def order_and_futures():
     if dist.get_rank() == 0:
         work = dist.barrier(async_op=True)
         with pytest.raises(acoll.CollectiveTimeout):
-            work.wait(datetime.timedelta(milliseconds=10))
+            work.wait(timedelta(milliseconds=10))
     dist.broadcast(value, 0, dist.new_group())
     work.wait() if dist.get_rank() == 0 else dist.barrier()
+
+
+def a_future_does_not_wait_for_later_calls():
+    me, n, beside = dist.get_rank(), dist.get_world_size(), dist.new_group()
+    if me == 0:
+        works = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(2)]
+        future = works[0].get_future()
+    dist.barrier(beside)
+    if me:
+        dist.all_reduce(torch.ones(1))
+    else:
+        assert future.wait()[0] == n
+    dist.barrier(beside)
+    dist.all_reduce(torch.ones(1)) if me else works[1].wait()
+
+
+def a_plain_call_is_no_task():
+    from acollpy.runtime.engine import calls
+
+    with mock.patch.object(calls, "post_task", side_effect=AssertionError):
+        dist.all_reduce(out := torch.ones(3), async_op=True).wait()
+    assert out[0] == dist.get_world_size()
+
+
+def ranks_may_start_a_call_differently():
+    """Blocking or not, with or without copies, with or without a timeout: also where the MPI library does the work."""
+    me, n = dist.get_rank(), dist.get_world_size()
+    for settings in ({"ACOLL_ALGORITHM": "allreduce=mpi"}, {"ACOLL_RANKS_PER_NODE": str(n - 1)}):
+        with mock.patch.dict(os.environ, settings):
+            group = dist.new_group()
+        assert group._context.status.network
+        tensors, works = [torch.full([4], 1.0 + k)[:: 1 + (me + k) % 2][:2] for k in range(6)], []
+        for k, tensor in enumerate(tensors):
+            works.append(dist.all_reduce(tensor, group=group, async_op=(me + k) % 3 > 0))
+        group.barrier(timeout=timedelta(minutes=5) if me else None).wait()
+        assert all(work.is_completed() for work in works if work)
+        same(tensors, [torch.full([2], n * (1.0 + k)) for k in range(6)])
+        collectives(group, dtypes=DTYPES[:1])
+        if me == 0:
+            with pytest.raises(acoll.CollectiveTimeout, match=r"0.1 s \(the call's timeout\)"):
+                group.barrier(timeout=timedelta(seconds=0.1)).wait()
+        dist.barrier()
 
 
 def messages():
@@ -130,37 +186,151 @@ def subgroups():
         group = dist.new_group(members)
         if me in members:
             assert dist.get_backend(group) == "acoll"
-            collectives(group)
+            collectives(group, dtypes=DTYPES[:2])
             dist.destroy_process_group(group)
 
 
 def failures_are_named():
-    with pytest.raises(NotImplementedError, match=r"sparse.*gloo"):
-        dist.all_reduce(torch.eye(2).to_sparse())
-    with pytest.raises(NotImplementedError, match=r"PREMUL_SUM.*ReduceOp\.SUM"):
-        dist.all_reduce(torch.ones(1), dist._make_nccl_premul_sum(2.0))
+    with pytest.raises(NotImplementedError, match=r"sparse.*to_dense"):
+        dist.broadcast(torch.eye(2).to_sparse(), 0)
+    with pytest.raises(TypeError, match=r"PREMUL_SUM needs floating-point tensors"):
+        dist.all_reduce(torch.arange(2), dist._make_nccl_premul_sum(2.0))
     with pytest.raises(ValueError, match="the list has 9 tensors"):
         dist.all_gather([torch.ones(1)] * 9, torch.ones(1))
+    with pytest.raises(ValueError, match=r"can't share a group with 'nccl'.* the cuda tensors"):
+        dist.new_group(backend="cpu:acoll,cuda:nccl")
+    with pytest.raises(acoll.MismatchError, match=r"shapes differ"):
+        dist.all_reduce(torch.ones(1 + dist.get_rank()).to_sparse())
     group = dist.new_group()
     work = dist.all_reduce(torch.ones(1 + dist.get_rank()), group=group, async_op=True)
-    with pytest.raises(acoll.MismatchError, match=r"allreduce\(\d+ bytes, float32"):
+    with pytest.raises(acoll.MismatchError) as caught:
         work.wait()
+    sizes = re.findall(r"rank (\d) (?:is )?in allreduce\((\d+) bytes, float32", str(caught.value))
+    assert len(set(sizes)) == 2 and all(int(nbytes) == 4 + 4 * int(rank) for rank, nbytes in sizes), caught.value
     with pytest.raises(RuntimeError, match="MismatchError"):
         work.get_future().wait()
-    group = dist.new_group(timeout=datetime.timedelta(seconds=3))
+
+
+def timeouts_are_named():
+    short, long = timedelta(seconds=0.1), timedelta(minutes=5)
+    absent = ", ".join(f"rank {rank}" for rank in range(1, dist.get_world_size()))
+
+    def after_set_timeout(group):
+        group.set_timeout(short)
+        dist.barrier(group)
+
+    for timeout, call, whose in [
+        (short, dist.barrier, "group"),
+        (None, after_set_timeout, "group"),
+        (None, lambda group: dist.monitored_barrier(group, short), "call"),
+        (long, lambda group: group.allreduce(torch.ones(1), timeout=short).get_future().wait(), "call"),
+        *[(None, lambda group: dist.barrier(group, timeout=short), "call")] * (torch.__version__ >= "2.13"),
+    ]:
+        group = dist.new_group(timeout=timeout)
+        if dist.get_rank() == 0:
+            message = rf"{absent} after 0.1 s \(the {whose}'s timeout\)"
+            with pytest.raises((acoll.CollectiveTimeout, RuntimeError), match=message):
+                call(group)
+        dist.barrier()
+    group = dist.new_group(timeout=short)
+    time.sleep(0.4 * (dist.get_rank() == 0))
+    dist.monitored_barrier(group, long)
     if dist.get_rank() == 0:
-        with pytest.raises(acoll.CollectiveTimeout, match="rank 1"):
+        with pytest.raises(acoll.CollectiveTimeout, match=r"0.1 s \(the group's timeout\)"):
             dist.barrier(group)
     dist.barrier()
 
 
-def network():
+def interface_of(group):
+    """What torch.distributed and a group's own methods give, as a list."""
+    from torch.distributed import _functional_collectives as functional
+
+    me, n, op, minute = group.rank(), group.size(), dist.ReduceOp, timedelta(minutes=1)
+    mine, found = data(me, 2 * n), []
+
+    def blocks(*shape):
+        return [torch.zeros(*shape) for _ in range(n)]
+
+    def note(work, out):
+        assert work.wait()
+        found.append(out)
+
+    note(group.allreduce(out := mine.clone(), op.MAX, minute), out)
+    note(group.allreduce([out := mine.clone()], op=op.MIN), out)
+    note(group.broadcast(out := mine.clone(), root=1, timeout=minute), out)
+    note(group.reduce(out := mine.clone(), 1, op.PRODUCT), out if me == 1 else None)
+    note(group.allgather(out := blocks(2 * n), mine, timeout=minute), out)
+    note(group.gather(out := blocks(2 * n) if me == 1 else [], mine, 1), out)
+    note(group.scatter(out := torch.zeros(2), list(mine.split(2)) if me == 1 else [], 1), out)
+    note(group.reduce_scatter(out := torch.zeros(2), list(mine.split(2)), op.MAX), out)
+    note(group.alltoall_base(out := mine * 0, mine, [], [], minute), out)
+    note(group.barrier(timeout=minute), None)
+    out = [[torch.zeros(2 * n), torch.zeros(1)] for _ in range(n)]
+    note(group.allgather_coalesced(out, [mine, mine[1:2]], dist.distributed_c10d.AllgatherOptions()), out)
+    with dist._coalescing_manager(group):
+        dist.all_reduce(out := mine.clone(), group=group)
+        dist.all_reduce(other := mine[:1].clone(), group=group)
+    found += [out, other]
+    for sparse in (data(me, 4, 3).to_sparse(), data(me, 4, 3).to_sparse(1), (torch.eye(2) * me).to_sparse()):
+        found.append(dist.all_reduce(sparse, group=group, async_op=True).get_future().wait()[0].to_dense())
+        found.append(sparse.to_dense())
+    found += [
+        functional.all_reduce(mine, "sum", group) + 0,
+        functional.all_to_all_single(mine, None, None, group) + 0,
+        functional.broadcast(mine, 1, group) + 0,
+        *(tensor + 0 for tensor in functional.all_gather_into_tensor_coalesced([mine, mine[:1]], group)),
+        *(tensor + 0 for tensor in functional.reduce_scatter_tensor_coalesced([mine], "sum", [0], group)),
+    ]
+    dist.scatter_object_list(objects := [None], list(range(n)), group=group)
+    dist.gather_object(me, gathered := [None] * n if me == 0 else None, group=group)
+    dist.monitored_barrier(group, minute, wait_all_ranks=True)
+    found += [objects, gathered, torch.device("cpu") in group._device_types]
+    if me < 2:
+        pair = group.split_group([0, 1], group_name=f"{group.group_name}'s pair")
+        note(pair.allreduce(out := mine.clone()), out)
+        pair.shutdown()
+    else:
+        found.append(group.split_group([0, 1], group_name=f"{group.group_name}'s pair"))
     torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Linear(6, 9), torch.nn.Tanh(), torch.nn.Linear(9, 1)).double()
+    model = DistributedDataParallel(torch.nn.Embedding(5, 2, sparse=True), process_group=group)
+    model(torch.tensor([me, 4])).sum().backward()
+    return [*found, model.module.weight.grad.to_dense()]
+
+
+def interface_as_gloo():
+    torch.testing.assert_close(interface_of(dist.new_group()), interface_of(dist.new_group(backend="gloo")))
+
+
+def what_torchs_tools_ask():
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    me, n, folder = dist.get_rank(), dist.get_world_size(), Path(sys.argv[1], "checkpoint")
+    model = fully_shard(torch.nn.Linear(4, 4), mesh=init_device_mesh("cpu", (n,)))
+    full = {"weight": data(0, 4, 4), "bias": data(1, 4)}
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    set_model_state_dict(model, {} if me else dict(full), options=options)
+    same(model.weight.full_tensor(), full["weight"])
+    model.set_gradient_divide_factor(8.0)
+    model(torch.ones(2, 4)).sum().backward()
+    same(model.bias.grad.full_tensor(), torch.full([4], 2 * n / 8))
+    checkpoint.async_save(full, checkpoint_id=folder).result()
+    checkpoint.load(loaded := {name: tensor * 0 for name, tensor in full.items()}, checkpoint_id=folder)
+    same(loaded, full)
+    dist.all_reduce(count := torch.ones(1), group=dist.new_group(device_id=torch.device("cuda:0")))
+    assert count == n
+
+
+def network(device="cpu"):
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(6, 9), torch.nn.Tanh(), torch.nn.Linear(9, 1)).double().to(device)
 
 
 def loss(model, rank, step):
     x = torch.randn(4, 6, dtype=torch.float64, generator=torch.Generator().manual_seed(1000 * step + rank))
+    x = x.to(next(model.parameters()).device)
     return (model(x) - x.sum(1, keepdim=True)).square().mean()
 
 
@@ -178,16 +348,29 @@ def train(model, steps):
     return descend(model, (loss(model, dist.get_rank(), step) for step in range(steps)))
 
 
-def ddp_and_fsdp_as_gloo():
-    from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+def in_two_rounds(_state, bucket):
+    """A hook of DDP whose callbacks compute and communicate, like PowerSGD's."""
+
+    def again(done):
+        total = dist.all_reduce(done.value()[0] * 3, async_op=True).get_future().wait()[0]
+        return total / (3 * dist.get_world_size() ** 2)
+
+    return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(again)
+
+
+def ddp_and_fsdp_as_gloo(device="cpu"):
+    from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
     gloo = dist.new_group(backend="gloo")
-    expected = train(DistributedDataParallel(network(), process_group=gloo), 6)
-    torch.testing.assert_close(train(DistributedDataParallel(network(), bucket_cap_mb=1e-4), 6), expected)
-    model = network()
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    assert isinstance(mesh, DeviceMesh) and dist.get_backend(mesh.get_group()) == "acoll"
+    expected = [tensor.to(device) for tensor in train(DistributedDataParallel(network(), process_group=gloo), 6)]
+    for hook in (None, in_two_rounds):
+        model = DistributedDataParallel(network(device), bucket_cap_mb=1e-4)
+        if hook:
+            model.register_comm_hook(None, hook)
+        torch.testing.assert_close(train(model, 6), expected)
+    model, mesh = network(device), init_device_mesh(device, (dist.get_world_size(),))
+    assert dist.get_backend(mesh.get_group()) == "acoll"
     for module in (model[0], model):
         fully_shard(module, mesh=mesh)
     torch.testing.assert_close([shard.full_tensor() for shard in train(model, 6)], expected)
@@ -239,9 +422,14 @@ def a_peer_exits():
     sys.exit()
 
 
-def on_a_gpu():
+def collectives_on_a_gpu():
     torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
     collectives(device="cuda")
+
+
+def ddp_and_fsdp_on_a_gpu():
+    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
+    ddp_and_fsdp_as_gloo("cuda")
 
 
 if __name__ == "__main__":
