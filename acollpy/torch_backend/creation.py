@@ -68,6 +68,7 @@ def connect(
         comm = _communicator_of(world, mpi_ranks)
         comm.Set_name(name[: MPI.MAX_OBJECT_NAME - 1])
         context, mail = context_of(comm), MpiMail(comm, mpi_ranks)
+        context.status.mixes_forms = True  # As in torch's Join.
         _queue_library_calls(context, comm)
     else:
         context, mail = standalone(bootstrap), SocketMail(bootstrap)

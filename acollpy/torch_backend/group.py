@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from acollpy.model.errors import Error
 from acollpy.torch_backend import NAME, tensors
 from acollpy.torch_backend.creation import connect
-from acollpy.torch_backend.options import Options, read, reduction
+from acollpy.torch_backend.options import Options, has_timeout, read, reduction
 from acollpy.torch_backend.queue import Queue
 from acollpy.torch_backend.steps import SparseSum, Step
 from acollpy.torch_backend.work import Work
@@ -149,6 +149,11 @@ class Group(dist.ProcessGroup):
 
     def allreduce(self, data: Any, *rest: Any, **keywords: Any) -> Work:  # type: ignore[override]
         options, data = read(rest, keywords), _listed(data)
+        if len(data) == 1 and tensors.is_direct(data[0]) and not has_timeout(options):
+            op, factor = reduction(options, data[0])
+            if factor is None:  # The commonest call, for which a Step would cost as much as the rest.
+                arguments = None, tensors.buffer_of(data[0], typed=True), op
+                return self._live().start_directly(options, data, "allreduce", arguments)
         return self._live().start(options, data, *[self._allreduce(options, tensor) for tensor in data])
 
     allreduce_coalesced = allreduce  # type: ignore[assignment]
@@ -303,7 +308,7 @@ class Group(dist.ProcessGroup):
 
     def recv(self, data: list[Tensor], source: int | None, tag: int = 0) -> Work:
         tensor, sender = self._message(data, tag), []
-        direct = tensor.is_cpu and tensors.is_plain(tensor)
+        direct = tensors.is_direct(tensor)
         landing = tensors.as_bytes(tensor) if direct else torch.empty(tensor.nbytes, dtype=torch.uint8, device="cpu")
         if tensor.is_cuda:  # Earlier work may still use the tensor when another thread fills it.
             torch.cuda.current_stream(tensor.device).synchronize()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from mpi4py import MPI
 from torch import Tensor
+from torch._C import _distributed_c10d
 from torch.distributed import ReduceOp
 
 from acollpy.model.arguments import Op
@@ -13,7 +14,6 @@ from acollpy.model.elements import AVG
 
 _BY_NAME: dict[str, Op] = {
     "SUM": MPI.SUM,
-    "PREMUL_SUM": MPI.SUM,
     "AVG": AVG,
     "PRODUCT": MPI.PROD,
     "MIN": MPI.MIN,
@@ -22,12 +22,13 @@ _BY_NAME: dict[str, Op] = {
     "BOR": MPI.BOR,
     "BXOR": MPI.BXOR,
 }
+# A ReduceOp's hash is its kind, and far cheaper to get than `op.op`.
 _OPS, _BOOL_OPS = (
-    {int(getattr(ReduceOp, name)): op for name, op in (_BY_NAME | changes).items()}
+    {hash(ReduceOp(getattr(ReduceOp, name))): op for name, op in (_BY_NAME | changes).items()}
     for changes in ({}, {"SUM": MPI.LOR, "MAX": MPI.LOR, "PRODUCT": MPI.LAND, "MIN": MPI.LAND})
 )
-_PREMUL_SUM = int(ReduceOp.PREMUL_SUM)  # type: ignore[call-overload]
 _SUM = ReduceOp(ReduceOp.SUM)
+_CLASSES = {kind for kind in vars(_distributed_c10d).values() if isinstance(kind, type) and hasattr(kind, "timeout")}
 
 
 class Options:
@@ -37,11 +38,11 @@ class Options:
 
 
 def read(rest: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if len(rest) == 1 and not keywords and hasattr(rest[0], "timeout"):
+    if len(rest) == 1 and type(rest[0]) in _CLASSES:
         return rest[0]
     options = Options()
     for value in (*rest, *keywords.values()):
-        if hasattr(value, "timeout"):
+        if type(value) in _CLASSES:
             return value
         if isinstance(value, timedelta):
             options.timeout = value
@@ -54,15 +55,19 @@ def read(rest: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return options
 
 
+def has_timeout(options: Any) -> bool:
+    """torch's word for none is a negative one."""
+    return bool(options.timeout > Options.timeout)
+
+
 def reduction(options: Any, tensor: Tensor) -> tuple[Op, float | Tensor | None]:
     """The engine's op, and the factor for this rank's input if it has one."""
     op = options.reduceOp
-    kind, factor = int(op.op), None
-    if kind == _PREMUL_SUM:
-        if not (tensor.is_floating_point() or tensor.is_complex()):
-            raise TypeError(f"ReduceOp.PREMUL_SUM needs floating-point tensors, not {tensor.dtype}")
-        factor = op.__getstate__()[1]  # torch 2.11 has no `op.factor`.
-        factor = factor.detach().reshape(()) if isinstance(factor, Tensor) else factor
-    if kind not in _OPS:
+    if (found := (_BOOL_OPS if tensor.dtype is torch.bool else _OPS).get(hash(op))) is not None:
+        return found, None
+    if op != ReduceOp.PREMUL_SUM:
         raise ValueError(f"ReduceOp.{op.op.name} is no reduction")
-    return (_BOOL_OPS if tensor.dtype is torch.bool else _OPS)[kind], factor
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        raise TypeError(f"ReduceOp.PREMUL_SUM needs floating-point tensors, not {tensor.dtype}")
+    factor = op.__getstate__()[1]  # torch 2.11 has no `op.factor`.
+    return MPI.SUM, factor.detach().reshape(()) if isinstance(factor, Tensor) else factor

@@ -6,7 +6,6 @@ A call on plain CPU tensors is one request in C. Any other is a task, which copi
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -18,21 +17,19 @@ from acollpy.model.errors import Error
 from acollpy.model.request import Request
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls
+from acollpy.torch_backend.options import has_timeout
 from acollpy.torch_backend.steps import SparseSum, Step
 from acollpy.torch_backend.timeouts import Timeouts
 from acollpy.torch_backend.work import Work
 
 _BLOCKING = {name: getattr(calls, name) for name in COLLECTIVES}
 _POSTED = {name: getattr(calls, f"i{name}") for name in COLLECTIVES}
-_NO_TIME = timedelta()
 
 
 class Queue:
     def __init__(self, context: Context) -> None:
         self.timeouts, self._binding = Timeouts(context), context.binding
         self._threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-        # One rank's blocking call may meet another's nonblocking one, as in torch's Join. MPI forbids that.
-        self._always_posts = self._threaded and bool(context.status.network)
         self._newest: Request | None = None
         self._in_task: int | None = None  # The thread.
 
@@ -42,32 +39,33 @@ class Queue:
 
     def start(self, options: Any, outputs: list[Tensor], *steps: Step | SparseSum, all_time_out: bool = False) -> Work:
         """`all_time_out` says that every rank passes a timeout."""
-        later, timeout = self._threaded and getattr(options, "asyncOp", True), options.timeout
-        request = None
+        if len(steps) == 1 and not has_timeout(options) and isinstance(step := steps[0], Step) and step.is_direct():
+            return self.start_directly(options, outputs, step.collective, step.arguments(step.source, step.target))
+        later, seconds = self._threaded and getattr(options, "asyncOp", True), options.timeout.total_seconds()
         try:
-            if len(steps) == 1 and timeout <= _NO_TIME and (arguments := steps[0].arguments()) is not None:
-                name = steps[0].collective  # type: ignore[union-attr]
-                if later:
-                    request = _POSTED[name](self._binding, *arguments)
-                else:
-                    self._make(name, arguments)
-            else:
-                request = self._start_task(steps, later, timeout.total_seconds(), all_time_out)
+            return self._work(self._start_task(steps, later, seconds, all_time_out), outputs)
         except Error as error:
             self.timeouts.reword(error)
             raise
+
+    def start_directly(self, options: Any, outputs: list[Tensor], collective: str, arguments: Sequence[Any]) -> Work:
+        """For arguments that are the memory of tensors on the host."""
+        if self._threaded and getattr(options, "asyncOp", True):
+            return self._work(_POSTED[collective](self._binding, *arguments), outputs)
+        try:
+            _BLOCKING[collective](self._binding, *arguments)
+        except Error as error:
+            self.timeouts.reword(error)
+            raise
+        return Work(None, outputs)
+
+    def _work(self, request: Request | None, outputs: list[Tensor]) -> Work:
         work = Work(request, outputs)
         if request:
             work.queue = self
             if self._in_task != threading.get_ident():  # From there, calls run at once.
                 self._newest = request
         return work
-
-    def _make(self, name: str, arguments: list[Any]) -> None:
-        if self._always_posts:
-            _POSTED[name](self._binding, *arguments).wait()
-        else:
-            _BLOCKING[name](self._binding, *arguments)
 
     def _start_task(
         self, steps: Sequence[Step | SparseSum], later: bool, seconds: float, all_time_out: bool
@@ -83,7 +81,7 @@ class Queue:
         def job() -> None:
             with self.timeouts.of_call(seconds, all_time_out) if seconds > 0 else contextlib.nullcontext():
                 for step in steps:
-                    step.run(self._make)
+                    step.run(self._binding)
 
         if later:
             return self._post(job, devices)

@@ -1,7 +1,7 @@
 """One of the engine's collectives on tensors, with the copies that they may need before and after it."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from mpi4py import MPI
@@ -9,10 +9,12 @@ from torch import Tensor
 
 from acollpy.model.collectives import TABLE
 from acollpy.model.errors import MismatchError
+from acollpy.runtime.engine import calls
 from acollpy.torch_backend import tensors
 
-# Makes the named collective with these arguments, and waits for it.
-Make = Callable[[str, list[Any]], None]
+if TYPE_CHECKING:
+    from acollpy._calls import Binding
+
 # A list stands for its tensors end to end. `...` is a side that the collective has no argument for.
 Side = Tensor | list[Tensor] | Any
 
@@ -37,19 +39,14 @@ class Step(NamedTuple):
                 tensors.check(tensor)
                 yield tensor
 
-    def arguments(self) -> list[Any] | None:
-        """Those of the engine's call, if that can work on the tensors' own memory on the host."""
-        source, target, count = self.source, self.target, 0
-        for side in (source, target):
-            if side is not None and side is not ...:
-                if type(side) is list or not (side.is_cpu and tensors.is_plain(side)):
-                    return None
-                count += 1
-        if self.factor is not None or (count == 2 and tensors.overlap(source, target)):
-            return None
-        return self._arguments(source, target)
+    def is_direct(self) -> bool:
+        """Whether the engine can work on the tensors' own memory, on the host."""
+        sides = [side for side in (self.source, self.target) if side is not None and side is not ...]
+        if self.factor is not None or not all(map(tensors.is_direct, sides)):
+            return False
+        return len(sides) < 2 or not tensors.overlap(*sides)
 
-    def _arguments(self, source: Side, target: Side) -> list[Any]:
+    def arguments(self, source: Side, target: Side) -> list[Any]:
         arguments, typed = [], self.collective in _REDUCTIONS
         for side, counts in ((source, self.source_counts), (target, self.target_counts)):
             if side is not ...:
@@ -57,7 +54,7 @@ class Step(NamedTuple):
                 arguments.append([buffer, counts, MPI.BYTE] if counts else buffer)
         return [*arguments, *self.rest]
 
-    def run(self, make: Make) -> None:
+    def run(self, binding: "Binding") -> None:
         source, target = self.source, self.target
         if isinstance(target, list):
             sizes = [tensor.nbytes for tensor in target]
@@ -73,7 +70,7 @@ class Step(NamedTuple):
             source = (landing if source is None else source).mul(self.factor).to(next(self.checked()).dtype)
         elif isinstance(source, Tensor) and isinstance(landing, Tensor) and tensors.overlap(source, landing):
             source = source.clone()  # NCCL lets the two overlap, and programs count on it.
-        make(self.collective, self._arguments(source, landing))
+        getattr(calls, self.collective)(binding, *self.arguments(source, landing))
         if isinstance(target, list):
             for tensor, part in zip(target, torch.split(landing, sizes), strict=True):
                 tensors.fill(tensor, part)
@@ -91,21 +88,18 @@ class SparseSum(NamedTuple):
         tensors.check(self.tensor, torch.sparse_coo)
         yield self.tensor
 
-    def arguments(self) -> None:
-        return None
-
-    def run(self, make: Make) -> None:
+    def run(self, binding: "Binding") -> None:
         mine = self.tensor.detach().coalesce()
         shapes = torch.empty(self.ranks, 2 + mine.dim(), dtype=torch.int64, device="cpu")
         shape = shapes.new_tensor([len(mine.values()), mine.sparse_dim(), *mine.shape])
-        Step("allgather", shape, shapes).run(make)
+        Step("allgather", shape, shapes).run(binding)
         if (shapes[:, 1:] != shape[1:]).any():
             raise MismatchError(f"all_reduce: the ranks' sparse dimensions and shapes differ: {shapes[:, 1:].tolist()}")
         counts, gathered = shapes[:, 0].tolist(), []
         for part in (mine.indices().t(), mine.values()):
             gathered.append(whole := part.new_empty(sum(counts), *part.shape[1:]))
             sizes = [block.nbytes for block in torch.split(whole, counts)]
-            Step("allgatherv", part, whole, target_counts=sizes).run(make)
+            Step("allgatherv", part, whole, target_counts=sizes).run(binding)
         total = torch.sparse_coo_tensor(gathered[0].t(), gathered[1], mine.shape, check_invariants=False)
         with torch.no_grad():
             self.tensor.copy_(total.coalesce())

@@ -23,6 +23,10 @@ def is_plain(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
+def is_direct(item: object) -> bool:
+    return isinstance(item, Tensor) and item.is_cpu and is_plain(item)
+
+
 def plain(tensor: Tensor) -> Tensor:
     """A view if the tensor is plain, else a copy."""
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
