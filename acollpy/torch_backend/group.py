@@ -85,6 +85,13 @@ class Group(dist.ProcessGroup):
     def _wait_for_pending_works(self) -> None:
         self._live().drain()
 
+    def _set_sequence_number_for_group(self) -> None:
+        """The engine numbers the calls, alike on all ranks."""
+
+    def _get_sequence_number_for_group(self) -> int:
+        self._wait_for_pending_works()
+        return int(self._context.status.calls)
+
     def split_group(
         self,
         ranks: list[int],

@@ -14,7 +14,12 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reaso
 EVERYWHERE = ("collectives", "uneven_sizes_and_ops", "messages", "subgroups", "ddp_and_fsdp_as_gloo")
 ON_ONE_NODE = (
     *EVERYWHERE,
-    *("order_and_futures", "a_future_does_not_wait_for_later_calls", "a_plain_call_is_no_task"),
+    *(
+        "order_and_futures",
+        "a_future_does_not_wait_for_later_calls",
+        "a_plain_call_is_no_task",
+        "a_future_knows_its_gpus",
+    ),
     *("interface_as_gloo", "joins_as_one_process", "failures_are_named"),
 )
 ON_A_GPU = ("collectives_on_a_gpu", "ddp_and_fsdp_on_a_gpu")
@@ -75,8 +80,9 @@ def test_a_peer_that_exits_is_named(job, tmp_path):
     assert done.returncode == 0 and "the loss was reported" in done.stdout, done.stdout
 
 
-def test_the_example():
-    done = start("mpiexec", 2, TESTS.parent / "examples" / "training" / "ddp.py")
+@pytest.mark.parametrize("job", ["mpiexec", "torchrun"])
+def test_the_example(job):
+    done, _ = outcome(job)
     assert done.returncode == 0 and "weights [1.0, -2.0, 3.0]" in done.stdout, done.stdout
 
 

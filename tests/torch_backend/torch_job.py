@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 import re
+import runpy
 import sys
 import time
 from datetime import timedelta
@@ -139,6 +140,14 @@ def a_plain_call_is_no_task():
     assert out[0] == dist.get_world_size()
 
 
+def a_future_knows_its_gpus():
+    from acollpy.torch_backend.work import Work
+
+    with mock.patch("torch.futures.Future") as future:
+        Work(None, [torch.ones(1), mock.Mock(is_cuda=True, device=torch.device("cuda:1"))]).get_future()
+    future.assert_called_once_with(devices=[torch.device("cuda:1")])
+
+
 def ranks_may_start_a_call_differently():
     """Blocking or not, with or without copies, with or without a timeout: also where the MPI library does the work."""
     me, n = dist.get_rank(), dist.get_world_size()
@@ -188,6 +197,11 @@ def subgroups():
             assert dist.get_backend(group) == "acoll"
             collectives(group, dtypes=DTYPES[:2])
             dist.destroy_process_group(group)
+    pair = dist.group.WORLD.split_group([0, last])
+    assert (pair is not None) == (me in (0, last))
+    if pair:
+        assert pair.allreduce(torch.tensor([me + 1])).result()[0] == last + 2
+        pair.shutdown()
 
 
 def failures_are_named():
@@ -264,7 +278,8 @@ def interface_of(group):
     note(group.scatter(out := torch.zeros(2), list(mine.split(2)) if me == 1 else [], 1), out)
     note(group.reduce_scatter(out := torch.zeros(2), list(mine.split(2)), op.MAX), out)
     note(group.alltoall_base(out := mine * 0, mine, [], [], minute), out)
-    note(group.barrier(timeout=minute), None)
+    before = group._get_sequence_number_for_group()
+    note(group.barrier(timeout=minute), group._get_sequence_number_for_group() - before)
     out = [[torch.zeros(2 * n), torch.zeros(1)] for _ in range(n)]
     note(group.allgather_coalesced(out, [mine, mine[1:2]], dist.distributed_c10d.AllgatherOptions()), out)
     with dist._coalescing_manager(group):
@@ -285,12 +300,6 @@ def interface_of(group):
     dist.gather_object(me, gathered := [None] * n if me == 0 else None, group=group)
     dist.monitored_barrier(group, minute, wait_all_ranks=True)
     found += [objects, gathered, torch.device("cpu") in group._device_types]
-    if me < 2:
-        pair = group.split_group([0, 1], group_name=f"{group.group_name}'s pair")
-        note(pair.allreduce(out := mine.clone()), out)
-        pair.shutdown()
-    else:
-        found.append(group.split_group([0, 1], group_name=f"{group.group_name}'s pair"))
     torch.manual_seed(0)
     model = DistributedDataParallel(torch.nn.Embedding(5, 2, sparse=True), process_group=group)
     model(torch.tensor([me, 4])).sum().backward()
@@ -404,6 +413,7 @@ def parameters_in_acoll_join():
 
 def starting_again():
     dist.destroy_process_group()
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "training" / "ddp.py"), run_name="__main__")
     acoll.init_torch()
     dist.all_reduce(count := torch.ones(1))
     assert count == dist.get_world_size()
