@@ -194,10 +194,14 @@ bool chunk_untouched_below(size_t more, size_t most) {
     return untouched + more < most;
 }
 
-/* Through the mapping, since the descriptor may no longer be ours. Locked memory can't be removed. */
+/* Through the mapping, since the descriptor may no longer be ours. It has to read as zeros afterwards, but locked
+ * memory can't be removed, and qemu-user only says that it has done so. */
 static void discard(struct chunk *chunk, size_t page) {
+    static const unsigned char none[HUGE_PAGE / 4096];
+    unsigned char present[sizeof none] = {0};
     char *start = address_of(chunk, page);
-    if (madvise(start, HUGE_PAGE, MADV_REMOVE) && (munlock(start, HUGE_PAGE) || madvise(start, HUGE_PAGE, MADV_REMOVE)))
+    if (madvise(start, HUGE_PAGE, MADV_REMOVE) || mincore(start, HUGE_PAGE, present) ||
+        memcmp(present, none, sizeof none))
         memset(start, 0, HUGE_PAGE);
 }
 

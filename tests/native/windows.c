@@ -68,9 +68,21 @@ static void *work(void *seed) {
     return NULL;
 }
 
+/* More than the pool keeps, so that the second round gets memory that it has given back. */
+static void zeros_after_use(void) {
+    enum { BYTES = 20 << 20 };
+    for (int round = 0; round < 2; round++) {
+        char *array = pool_allocate(BYTES, true, EXPLICIT);
+        for (size_t at = 0; at < BYTES; at += 100000)
+            CHECK(array[at]++ == 0, "byte %zu of zeros", at);
+        pool_free(array);
+    }
+}
+
 int main(int argc, char **argv) {
     pthread_t threads[THREADS];
     turns = argc > 1 ? atoi(argv[1]) : 200;
+    zeros_after_use();
     process.pid = getpid();
     peer = PEER(&process);
     file = anonymous_file("places");
