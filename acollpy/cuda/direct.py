@@ -20,7 +20,7 @@ _GRAIN = 4096
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:
     sides = [(job.source, job.views[0])] * bool(job.inputs) + [(job.target, job.views[1])] * bool(job.outputs)
-    loans = ipc.caches(gpu)[0].lend(sides, team.borrowers) if team.borrowers else [ipc.NOTHING]
+    loans = ipc.caches(gpu)[0].lend(sides, team.borrowers) if team.borrowers else [ipc.Loan(0, 0, b"")]
     if loans:
         _rounds(team, gpu, job, loans[0], loans[-1], 0)
     else:

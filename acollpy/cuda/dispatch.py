@@ -4,14 +4,14 @@ A call that has a device algorithm asks first whether all ranks bring device buf
 all that there is, the rank makes the one host call that a rank with host buffers would make.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from acollpy import catalog
 from acollpy.catalog.device import ON_DEVICE, SPINNING
 from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, packing, staged, streams
-from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.prepared import Prepared, is_in_place, prepare, views_of
@@ -49,11 +49,6 @@ def run(comm: Any, call: Arguments) -> bool:
         if call.strict:
             return False
         raise
-    except CudaError as error:
-        flagged.check()
-        if driver.causes:
-            raise driver.causes[0] from error
-        raise
     return True
 
 
@@ -77,11 +72,13 @@ def _run(comm: Any, call: Arguments, sent: View | None, received: View | None) -
     host_call = functools.partial(calls.replay, context.binding if context else comm)
     try:
         found = prepare(call, sent, received, rank, size)
-    except (TypeError, ValueError, BufferError):
+    except (TypeError, ValueError, BufferError) as error:
         if not call.strict:
             raise
+        if any(view and view.strides for view in (sent, received)):  # acoll's rules would put it in another order.
+            raise BufferError(f"a wrapped communicator takes buffers as mpi4py does: {error}") from None
         # mpi4py may take it, but it trusts counts, and would overrun a host copy. So acoll's own rules apply.
-        mirror.run(call._replace(algorithm=STAGING, strict=False), sent, received, host_call, memory_order=True)
+        mirror.run(call._replace(algorithm=STAGING, strict=False), sent, received, host_call)
         return
     if (why := _on_device(context, call, found)) is not None:
         row, receive = call.row, found.receive
@@ -131,10 +128,8 @@ def _alone(call: Arguments, found: Prepared, gpu: Gpu) -> str | None:
     if lib.OP_LAND <= found.op <= lib.OP_LXOR or found.packs:
         return ""
     if (send := found.send) and (receive := found.receive) and found.block:
-        with gpu:
-            stream = _enter(gpu, found)
+        with gpu, _in_stream(gpu, call, found) as stream:
             driver.copy(receive.address, send.address, found.block, stream)
-            _leave(gpu, call, found)
     stats.count(call.collective, "direct", "local", found.block)
     return None
 
@@ -158,8 +153,8 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
             if team.gpu is None:
                 team.survey(gpu)
                 team.gpu = gpu
-            refusal = _attempt(team, gpu, call, found, _enter(gpu, found))
-            _leave(gpu, call, found)
+            with _in_stream(gpu, call, found) as stream:
+                refusal = _attempt(team, gpu, call, found, stream)
         except BaseException as error:
             keep_for_good(found)  # A late peer may still read or write the buffers.
             team.give_up(error)
@@ -170,16 +165,13 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
     return None
 
 
-def _enter(gpu: Gpu, found: Prepared) -> int:
-    """The stream of the call, which follows that of the other buffer."""
-    stream = stream_of(found.sides[0].view)
-    gpu.order(stream_of(found.sides[-1].view), stream)
-    return stream
-
-
-def _leave(gpu: Gpu, call: Arguments, found: Prepared) -> None:
-    stream = stream_of(found.sides[0].view)
-    gpu.order(stream, stream_of(found.sides[-1].view))
+@contextlib.contextmanager
+def _in_stream(gpu: Gpu, call: Arguments, found: Prepared) -> Iterator[int]:
+    """The stream of the call. That of the other buffer comes before it, and goes on after it."""
+    stream, other = stream_of(found.sides[0].view), stream_of(found.sides[-1].view)
+    gpu.order(other, stream)
+    yield stream
+    gpu.order(stream, other)
     if _waits(call, found) and not driver.is_capturing(stream):
         driver.finish(stream)
 
@@ -215,17 +207,14 @@ def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, stream: int
             # Peers expect a header from a rank that has announced device buffers.
             team.link.agree(job._replace(algorithm="refused"))
             return error
-        algorithm, transport = _ALGORITHMS[name]
+        (algorithm, transport), job = _ALGORITHMS[name], job._replace(algorithm=name)
         if name in SPINNING:
             streams.await_turn(gpu, team.link.pauses())
         try:
-            if found.packs:
-                with packing.packed(found, job._replace(algorithm=name)) as packed:
-                    algorithm(team, gpu, packed)
-            else:
-                algorithm(team, gpu, job._replace(algorithm=name))
+            with packing.packed(found, job) if found.packs else contextlib.nullcontext(job) as ready:
+                algorithm(team, gpu, ready)
         except Unavailable as reason:
-            team.rule_out(name, str(reason))
+            team.rule_out({name: str(reason)})
             continue
         stats.count(call.collective, name, transport, found.nbytes)
         return None

@@ -7,6 +7,7 @@ cuda-bindings: CuPy up to 14.2 doesn't. CuPy's own binding lacks buffer ids and 
 import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cffi
@@ -73,8 +74,8 @@ LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _ATTRIBUTES = [value for name, value in CONSTANTS.items() if name.startswith("CU_POINTER_ATTRIBUTE")]
 
 ffi = cffi.FFI()
-# Why acoll has ended this process's use of a GPU. Every later error of the driver's is a consequence.
-causes: list[Error] = []
+# Each raises if a kernel of acoll's has failed on purpose. That is the cause of whatever error the driver then has.
+causes: list[Callable[[], None]] = []
 
 
 class CudaError(Error):
@@ -95,17 +96,13 @@ class Pointer(NamedTuple):
         return self.memory_type == CONSTANTS["CU_MEMORYTYPE_DEVICE"]
 
 
-_loading = threading.Lock()
-
-
 @functools.cache
 def _library() -> Any:
     try:
         library = ffi.dlopen("libcuda.so.1")
     except OSError:
         return None
-    with _loading:
-        ffi.cdef(DECLARATIONS, override=True)
+    ffi.cdef(DECLARATIONS, override=True)  # cffi parses under a lock of its own.
     return library
 
 
@@ -121,15 +118,15 @@ def missing() -> str | None:
         return f"the CUDA driver finds no GPU: {error}"
 
 
-def call(function: str, *arguments: object) -> None:
-    _check(function, getattr(_library(), function)(*arguments))
-
-
-def _check(function: str, code: int) -> None:
-    if code:
+def call(function: str, *arguments: object) -> bool:
+    """False if a query finds that something is not ready."""
+    if (code := getattr(_library(), function)(*arguments)) not in (0, CONSTANTS["CUDA_ERROR_NOT_READY"]):
+        for check in causes:
+            check()
         name = ffi.new("const char **")
         unknown = _library().cuGetErrorName(code, name)
         raise CudaError(f"{function} failed with {code if unknown else os.fsdecode(ffi.string(name[0]))}")
+    return not code
 
 
 def fetch(function: str, *arguments: object, kind: str = "uintptr_t") -> int:
@@ -179,16 +176,8 @@ def finish(stream: int) -> None:
     call("cuStreamSynchronize", stream)
 
 
-def has_happened(event: int) -> bool:
-    if (code := _library().cuEventQuery(event)) == CONSTANTS["CUDA_ERROR_NOT_READY"]:
-        return False
-    _check("cuEventQuery", code)
-    return True
-
-
 def is_capturing(stream: int) -> bool:
-    status = ffi.new("int *")
-    call("cuStreamIsCapturing", stream, status)
+    call("cuStreamIsCapturing", stream, status := ffi.new("int *"))
     return bool(status[0])
 
 

@@ -13,7 +13,6 @@ from acollpy.runtime import failures
 
 # Seconds for which a kernel spins when ACOLL_TIMEOUT is unset.
 PATIENCE = 600.0
-_workspaces: list["Workspace"] = []
 
 
 class Workspace:
@@ -30,7 +29,7 @@ class Workspace:
         self._fault = driver.ffi.cast("int *", self._fault_address)
         self._fault[0] = 0
         self._launched, self._stream, self._patience = gpu.events.take(), stream, PATIENCE
-        _workspaces.append(self)
+        driver.causes.append(self.check)
 
     def launch(self, job: Job, patience: float) -> None:
         element, op = kernels.types_for(job)
@@ -64,12 +63,6 @@ class Workspace:
             )
 
 
-def check() -> None:
-    """If a kernel has given up waiting, raise that. It is the cause of whatever CUDA error follows."""
-    for workspace in _workspaces:
-        workspace.check()
-
-
 def _connect(team: Team, gpu: Gpu, job: Job) -> Workspace:
     workspace, handle, reason = None, b"", None
     try:
@@ -96,4 +89,4 @@ def run(team: Team, gpu: Gpu, job: Job) -> None:
     team.compile("flagged.cu", job)
     workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
     workspace.check()
-    workspace.launch(job, team.link.context.status.rules.timeout or PATIENCE)
+    workspace.launch(job, team.link.timeout or PATIENCE)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import os
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -48,13 +49,18 @@ class Gpu:
     """Inside `with gpu:` its context is this thread's current one, which most of the driver's calls need."""
 
     def __init__(self, context: int) -> None:
-        self._context = context
+        self._context, self.identity = context, os.urandom(16)
         with self:
             self.device = driver.fetch("cuCtxGetDevice", kind="int")
         self.events = Pool(lambda: driver.fetch("cuEventCreate", CONSTANTS["CU_EVENT_DISABLE_TIMING"]))
         self.streams = Pool(lambda: driver.fetch("cuStreamCreate", CONSTANTS["CU_STREAM_NON_BLOCKING"]))
         self.scratch = Pool(lambda: driver.fetch("cuMemAlloc_v2", SCRATCH_BYTES))
         self.pinned = Pool(_pin)
+
+    @functools.cached_property
+    def beacon(self) -> int:
+        """Memory on which peers try CUDA IPC."""
+        return driver.fetch("cuMemAlloc_v2", 2 << 20)
 
     def __enter__(self) -> None:
         driver.call("cuCtxPushCurrent_v2", self._context)

@@ -20,21 +20,18 @@ from acollpy.cuda.views import View
 
 
 class Loan(NamedTuple):
-    """A place in an allocation. Addresses are reused, and buffer ids are not. `buffer_id` is the driver's plus 1."""
+    """A place in an allocation. Addresses are reused, and buffer ids are not."""
 
     buffer_id: int
     offset: int
     handle: bytes
 
 
-NOTHING = Loan(0, 0, b"")
-
-
 @functools.cache
 def lasting(address: int) -> Loan:
     """For memory of acoll's own that is never freed."""
     base, handle = driver.export(address)
-    return Loan(driver.pointer(address).buffer_id + 1, address - base, handle)
+    return Loan(driver.pointer(address).buffer_id, address - base, handle)
 
 
 class _Export(NamedTuple):
@@ -69,7 +66,7 @@ class Exports:
                 return None
             for export in exports:
                 export.borrowers.update(borrowers)
-            return [Loan(e.buffer_id + 1, at - e.base, e.handle) for (at, _), e in zip(places, exports, strict=True)]
+            return [Loan(e.buffer_id, at - e.base, e.handle) for (at, _), e in zip(places, exports, strict=True)]
 
     def _export(self, view: View, known: set[int]) -> _Export | None:
         if not (view.pointer.exportable and view.pointer.on_device and (roots := view.roots())):
@@ -121,9 +118,9 @@ class Imports:
     def address(self, owner: bytes, buffer_id: int, offset: int, handle: bytes) -> int:
         """Where this process sees a loan."""
         mapped = self._owners[owner][1]
-        if buffer_id and buffer_id not in mapped:
+        if buffer_id not in mapped:
             mapped[buffer_id] = driver.open_handle(handle)
-        return buffer_id and mapped[buffer_id] + offset
+        return mapped[buffer_id] + offset
 
 
 _caches: dict[Gpu, tuple[Exports, Imports]] = {}

@@ -6,7 +6,7 @@ from mpi4py import MPI
 
 from acollpy.cuda.views import View
 from acollpy.model import elements
-from acollpy.model.collectives import Collective, InPlace
+from acollpy.model.collectives import Collective
 
 OPS = [getattr(MPI, name, elements.AVG) for name in elements.OPERATIONS[: elements.OTHER_OPERATION]]
 
@@ -39,6 +39,3 @@ class Job(NamedTuple):
     def piece(self, size: int, room: int) -> int:
         """How much of each block fits `room` bytes, for the input and for the output. It is equal on all ranks."""
         return room // (1 if self.row.elementwise else size) // 32 * 32
-
-    def is_in_place(self, rank: int) -> bool:
-        return self.source == self.target + (rank * self.block if self.row.in_place is InPlace.OWN_BLOCK else 0)

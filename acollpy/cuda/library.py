@@ -8,13 +8,15 @@ from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import OPS, Job
 from acollpy.cuda.team import Team
 from acollpy.fallback.methods import original
+from acollpy.model.collectives import InPlace
 from acollpy.model.elements import ELEMENTS
 
 
 def run(team: Team, _gpu: Gpu, job: Job) -> None:
     driver.finish(job.stream)  # MPI knows nothing of streams.
     team.link.agree(job)
-    datatype, in_place = MPI.BYTE, job.is_in_place(team.rank)
+    own = team.rank * job.block if job.row.in_place is InPlace.OWN_BLOCK else 0
+    datatype, in_place = MPI.BYTE, job.source == job.target + own
     if job.row.reduces:  # Bool as bytes has the bitwise ops too.
         datatype = MPI.Datatype.fromcode(np.dtype(ELEMENTS[job.element].replace("bool", "uint8")).char)
 

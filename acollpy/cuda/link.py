@@ -25,8 +25,7 @@ _FIELDS = ("bytes", "algorithm", "root", "collective", "element", "op")
 _SIGNATURE = struct.Struct("QIiBBB5x")
 # Seconds. A peer that has failed since may have done its part first.
 _GRACE = 1.0
-NOTE_BYTES = 184
-_HEADER_BYTES = _SIGNATURE.size + NOTE_BYTES
+_HEADER_BYTES = _SIGNATURE.size + 184  # The rest is for a note.
 
 
 class Link:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import PINNED_BYTES
 from acollpy.cuda.streams import stream_of
-from acollpy.cuda.views import View, with_memory
+from acollpy.cuda.views import View, with_arrays
 from acollpy.model.arguments import Arguments
 
 _ALIGNMENT = 64
@@ -21,14 +21,6 @@ class Mirror:
     def __init__(self, view: View, memory: NDArray[np.uint8]) -> None:
         self._view, self._memory, self._start = view, memory, view.span()[0]
         self.elements = view.over(memory)
-
-    def array(self, memory_order: bool) -> object:
-        """What stands for the device array in a call."""
-        if not memory_order or self.elements.flags.c_contiguous:
-            return self.elements
-        if not self.elements.flags.f_contiguous:
-            raise BufferError("a wrapped communicator takes only contiguous arrays, as mpi4py does")
-        return self.elements.T
 
     def download(self) -> None:
         self._copy(self._memory.ctypes.data, self._start)
@@ -73,7 +65,6 @@ def run(
     *,
     reads: bool = True,
     writes: bool = True,
-    memory_order: bool = False,
 ) -> None:
     """`reads` and `writes` say whether the call needs what is in rbuf, and whether it changes that."""
     views = [view for view in (sent, received) if view]
@@ -81,15 +72,11 @@ def run(
         with view.gpu:
             refuse_capture(stream_of(view), "this call goes through host memory")
     with mirrors(views) as copies:
-        sbuf, rbuf = call.sbuf, call.rbuf
         if sent:
-            sbuf = with_memory(sbuf, copies[0].array(memory_order))
             copies[0].download()
-        if received:
-            rbuf = with_memory(rbuf, copies[-1].array(memory_order))
-            if reads:
-                copies[-1].download()
-        host_call(call._replace(sbuf=rbuf if call.sbuf is call.rbuf else sbuf, rbuf=rbuf))
+        if received and reads:
+            copies[-1].download()
+        host_call(with_arrays(call, sent and copies[0].elements, received and copies[-1].elements))
         if received and writes and received.writable:
             copies[-1].upload()
 

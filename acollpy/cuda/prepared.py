@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from mpi4py import MPI
 
-from acollpy.cuda.views import View, view_of, with_memory
-from acollpy.model.arguments import Arguments, Buffer
+from acollpy.cuda.views import View, view_of, with_arrays
+from acollpy.model.arguments import Arguments
 from acollpy.runtime.engine import calls
 
 
@@ -52,21 +52,10 @@ def views_of(call: Arguments) -> tuple[View | None, View | None]:
 
 def prepare(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Prepared:
     """Raises what the call would on the host. Printing the arrays would crash, so no frame of a traceback holds one."""
-    block, element, op, root, nbytes, moved, send, receive = calls.describe(_shown(call, sent, received), rank, size)
+    *numbers, send, receive = calls.describe(
+        with_arrays(call, sent and sent.over(), received and received.over()), rank, size
+    )
     sent = received if is_in_place(call) else sent
     on_host = bool((send and not sent) or (receive and not received))
     sides = Side(sent, *send) if sent and send else None, Side(received, *receive) if received and receive else None
-    return Prepared(block, element, op, root, nbytes, moved, *sides, on_host)
-
-
-def _shown(call: Arguments, sent: View | None, received: View | None) -> Arguments:
-    both = [_at_its_address(call.rbuf, received)]
-    both.append(both[0] if call.sbuf is call.rbuf else _at_its_address(call.sbuf, sent))
-    return call._replace(sbuf=both[1], rbuf=both[0])
-
-
-def _at_its_address(buffer: Buffer, view: View | None) -> Buffer:
-    if view is None:
-        return buffer
-    low, high = view.span()
-    return with_memory(buffer, view.over(MPI.buffer.fromaddress(low, high - low) if view.nbytes else bytearray()))
+    return Prepared._make((*numbers, *sides, on_host))

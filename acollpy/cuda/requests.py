@@ -7,8 +7,8 @@ import numpy as np
 from acollpy.cuda.mirror import Mirror
 from acollpy.cuda.prepared import Prepared, prepare, views_of
 from acollpy.cuda.streams import Mark
-from acollpy.cuda.views import ForeignMemory, View, with_memory
-from acollpy.model.arguments import Arguments, Buffer
+from acollpy.cuda.views import ForeignMemory, View, with_arrays
+from acollpy.model.arguments import Arguments
 
 
 def is_foreign(call: Arguments) -> bool:
@@ -34,19 +34,17 @@ def after_posted_work(call: Arguments, make: Callable[[Arguments], None]) -> Cal
     return run
 
 
-def _mirrored(buffer: Buffer, view: View | None) -> tuple[Buffer, Mirror | None]:
-    if view is None:
-        return buffer, None
+def _mirrored(view: View) -> Mirror:
     low, high = view.span()
     mirror = Mirror(view, np.empty(high - low, np.uint8))
     mirror.download()
-    return with_memory(buffer, mirror.elements), mirror
+    return mirror
 
 
 def on_host(call: Arguments, rank: int, size: int) -> tuple[Arguments, Callable[[], None]]:
     """The call on host copies of its device buffers, and what brings the result back."""
-    sent, received = views_of(call)
-    writes = prepare(call, sent, received, rank, size).receive
-    rbuf, mirror = _mirrored(call.rbuf, received)
-    sbuf = rbuf if call.sbuf is call.rbuf else _mirrored(call.sbuf, sent)[0]
-    return call._replace(sbuf=sbuf, rbuf=rbuf), mirror.upload if mirror and writes else lambda: None
+    views = views_of(call)
+    writes = prepare(call, *views, rank, size).receive
+    sent, received = (view and _mirrored(view) for view in views)
+    copied = with_arrays(call, sent and sent.elements, received and received.elements)
+    return copied, received.upload if received and writes else lambda: None

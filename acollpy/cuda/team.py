@@ -1,7 +1,6 @@
 """The GPUs of a communicator's ranks, and which algorithms can run on them. All ranks come to the same findings."""
 
 import copy
-import functools
 import os
 import threading
 import weakref
@@ -22,7 +21,6 @@ from acollpy.tuning import builtin
 
 T = TypeVar("T")
 
-_BY_IPC, _FLAGGED = ("direct", "packet", "two_shot"), ("packet", "two_shot")
 _MOST_CHOICES = 1024
 _teams: "weakref.WeakKeyDictionary[Context, Team]" = weakref.WeakKeyDictionary()
 # What freed communicators have left, by name and members, and then by serial number.
@@ -53,7 +51,7 @@ class Team:
     def survey(self, home: Gpu) -> None:
         """Collective, with `home` current."""
         link = self.link
-        cards = link.share((_identity(home), driver.text("cuDeviceGetUuid_v2", 16, home.device)))
+        cards = link.share((home.identity, driver.text("cuDeviceGetUuid_v2", 16, home.device)))
         self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
         self.launchers = sorted({uuid: rank for rank, uuid in reversed(list(enumerate(uuids)))}.values())
         self.borrowers = [self.members[rank] for rank in self.launchers if rank != self.rank]
@@ -62,12 +60,12 @@ class Team:
             sharing = f"it needs a GPU for each rank, and these {self.size} have {len(self.launchers)}"
         no_ipc = link.objection(kernels.missing()) or self._probe(home) if link.one_node else None
         no_mpi = link.objection(aware.missing()) if self._has_mpi else "no MPI launcher started the job"
-        self._rule_out(
+        self.rule_out(
             {
                 "mpi": no_mpi,
                 "nccl": sharing or link.objection(nccl_missing()),
                 "direct": no_ipc or self._beyond(kernels.DIRECT_RANKS),
-                **dict.fromkeys(_FLAGGED, sharing or no_ipc or self._beyond(kernels.FLAGGED_RANKS)),
+                **dict.fromkeys(("packet", "two_shot"), sharing or no_ipc or self._beyond(kernels.FLAGGED_RANKS)),
             }
         )
         # On a shared GPU, a library's ranks take turns on it, where `direct` launches once.
@@ -82,7 +80,7 @@ class Team:
         exports, imports = ipc.caches(home)
         lent, reason = None, None
         try:
-            lent = exports.generation, ipc.lasting(_beacon(home))
+            lent = exports.generation, ipc.lasting(home.beacon)
         except CudaError as error:
             reason = str(error)
         for rank, theirs in enumerate(self.link.share(lent)):
@@ -97,15 +95,12 @@ class Team:
                 reason = reason or f"the memory of rank {rank} can't be mapped: {error}"
         return self.link.objection(reason and f"CUDA IPC doesn't work: {reason}")
 
-    def _rule_out(self, reasons: dict[str, str | None]) -> None:
+    def rule_out(self, reasons: dict[str, str | None]) -> None:
         for name, reason in reasons.items():
             self._selection.unavailable.pop((name, "cuda"), None)
             if reason:
                 self._selection.unavailable[name, "cuda"] = reason
         self._choices.clear()
-
-    def rule_out(self, name: str, reason: str) -> None:
-        self._rule_out({name: reason})
 
     def choose(self, question: Question, algorithm: str | None, mark: Mark | None) -> str:
         """`mark` is that of a nonblocking call."""
@@ -175,16 +170,6 @@ def _leave_behind(held: dict[Hashable, tuple[bytes, Any]]) -> None:
         _unused.setdefault(key, {})[serial] = resource
 
 
-@functools.cache
-def _identity(_gpu: Gpu) -> bytes:
-    return os.urandom(16)
-
-
-@functools.cache
-def _beacon(_gpu: Gpu) -> int:
-    return driver.fetch("cuMemAlloc_v2", 2 << 20)
-
-
 def nccl_missing() -> str | None:
     try:
         from cupy.cuda import nccl
@@ -203,8 +188,7 @@ def look_ahead(context: Context) -> None:
     if team.members or context.size == 1:
         return
     if reason := driver.missing():
-        for name in ("mpi", "nccl", *_BY_IPC):
-            team.rule_out(name, reason)
+        team.rule_out(dict.fromkeys(("mpi", "direct", *SPINNING), reason))
         return
     with (home := gpu.current()):
         team.survey(home)

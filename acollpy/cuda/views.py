@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from acollpy.cuda import driver, gpu
 from acollpy.cuda.driver import LEGACY_STREAM
 from acollpy.model import elements
+from acollpy.model.arguments import Arguments
 from acollpy.runtime.engine import calls
 
 _DL_HOST, _DL_CUDA = (1, 3), (2, 13)
@@ -44,9 +45,12 @@ class View(NamedTuple):
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return self.address + low, self.address + high + self.dtype.itemsize
 
-    def over(self, memory: Any) -> NDArray[Any]:
-        """An array of this layout, in memory that stands for the span."""
-        array = np.ndarray(self.shape, self.dtype, memory, self.address - self.span()[0], self.strides)
+    def over(self, memory: Any = None) -> NDArray[Any]:
+        """An array of this layout in memory that stands for the span, or else at the device's address."""
+        low, high = self.span()
+        if memory is None:
+            memory = MPI.buffer.fromaddress(low, high - low) if self.nbytes else bytearray()
+        array = np.ndarray(self.shape, self.dtype, memory, self.address - low, self.strides)
         array.flags.writeable = self.writable
         return array
 
@@ -60,30 +64,18 @@ class View(NamedTuple):
         return None
 
 
-def memory_of(buffer: object) -> Any:
-    """The array in a list like [array, count, datatype], or a bare one."""
-    return buffer[0] if isinstance(buffer, list | tuple) and buffer else buffer
+def with_arrays(call: Arguments, sent: object, received: object) -> Arguments:
+    """The call with other memory in its buffers, but for those for which None is given."""
+    sbuf, rbuf = (
+        buffer if array is None else [array, *buffer[1:]] if isinstance(buffer, list | tuple) else array
+        for buffer, array in ((call.sbuf, sent), (call.rbuf, received))
+    )
+    return call._replace(sbuf=rbuf if call.sbuf is call.rbuf else sbuf, rbuf=rbuf)
 
 
-def with_memory(buffer: object, memory: object) -> object:
-    return [memory, *buffer[1:]] if isinstance(buffer, list | tuple) else memory
-
-
-def is_on_device(buffer: object) -> bool:
-    """Whether a buffer, in any of mpi4py's forms, is outside host memory."""
-    memory = memory_of(buffer)
-    if memory is None or isinstance(memory, np.ndarray):
-        return False
-    if hasattr(memory, "__dlpack_device__"):
-        return memory.__dlpack_device__()[0] not in _DL_HOST
-    if isinstance(memory, MPI.buffer):
-        return driver.is_device_address(memory.address)
-    return hasattr(memory, "__cuda_array_interface__")
-
-
-def view_of(buffer: object, name: str = "the buffer") -> View | None:
+def view_of(buffer: Any, name: str = "the buffer") -> View | None:
     """None for a buffer in host memory."""
-    memory = memory_of(buffer)
+    memory = buffer[0] if isinstance(buffer, list | tuple) and buffer else buffer
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     if cupy and isinstance(memory, cupy.ndarray):
         data = memory.data
@@ -91,13 +83,13 @@ def view_of(buffer: object, name: str = "the buffer") -> View | None:
         return _view(name, memory, data.ptr, memory.shape, memory.strides, memory.dtype, True, stream, data.device_id)
     if torch and isinstance(memory, torch.Tensor) and memory.is_cuda and not torch.version.hip:
         return _from_torch(name, memory, torch)
-    if not is_on_device(memory):
+    if isinstance(memory, MPI.buffer) and driver.is_device_address(address := memory.address):
+        return _view(name, memory, address, (len(memory),), None, np.dtype("u1"), not memory.readonly, None, None)
+    if isinstance(memory, np.ndarray | MPI.buffer):
         return None
-    if isinstance(memory, MPI.buffer):
-        return _view(
-            name, memory, memory.address, (len(memory),), None, np.dtype("u1"), not memory.readonly, None, None
-        )
-    return _from_dlpack(name, memory) if hasattr(memory, "__dlpack_device__") else _from_interface(name, memory)
+    if hasattr(memory, "__dlpack_device__"):
+        return None if memory.__dlpack_device__()[0] in _DL_HOST else _from_dlpack(name, memory)
+    return _from_interface(name, memory) if hasattr(memory, "__cuda_array_interface__") else None
 
 
 def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...], step: int) -> bool:
@@ -161,7 +153,6 @@ def _from_torch(name: str, tensor: Any, torch: Any) -> View:
 
 def _from_interface(name: str, array: Any) -> View:
     interface = array.__cuda_array_interface__
-    _require_driver(name)
     if interface.get("mask") is not None:
         raise TypeError(f"{name} is a masked array, which a collective can't take")
     (address, read_only), strides = interface["data"], interface.get("strides")

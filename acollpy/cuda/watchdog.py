@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from acollpy.cuda import driver
-from acollpy.cuda.driver import CONSTANTS, CudaError
+from acollpy.cuda.driver import CONSTANTS
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job
 from acollpy.cuda.link import Link
@@ -36,7 +36,7 @@ class _Launch:
         self._events.give_back(self.ended)
 
     def is_done(self) -> bool:
-        return self.queued and driver.has_happened(self.ended)
+        return self.queued and driver.call("cuEventQuery", self.ended)
 
 
 class Watchdog:
@@ -76,8 +76,12 @@ class Watchdog:
             with self._aborting:  # Until the abort has ended, the kernel may still write.
                 raise self._error
 
+    def _blame(self) -> None:
+        kind = type(self._error) if isinstance(self._error, Error) else Error
+        raise kind(f"this process can't use its GPU any more, since an earlier call failed: {self._error!r}")
+
     def _watch(self) -> None:
-        with contextlib.suppress(CudaError), self._gpu:  # A context that has failed runs no kernels.
+        with contextlib.suppress(Error), self._gpu:  # A context that has failed runs no kernels.
             # Otherwise a query here would break the capture of a graph in another thread.
             relaxed = driver.ffi.new("int *", CONSTANTS["CU_STREAM_CAPTURE_MODE_RELAXED"])
             driver.call("cuThreadExchangeStreamCaptureMode", relaxed)
@@ -91,7 +95,9 @@ class Watchdog:
                     self._look_at(self._launches[0])
 
     def _look_at(self, launch: _Launch) -> None:
-        if launch.queued and not driver.has_happened(launch.began):  # This rank's own earlier work isn't a wait.
+        if launch.queued and not driver.call(
+            "cuEventQuery", launch.began
+        ):  # This rank's own earlier work isn't a wait.
             launch.since = time.monotonic()
         what = f"{launch.job.row.name} by NCCL"
         error = launch.link.trouble(what, time.monotonic() - launch.since, launch.timeout)
@@ -110,11 +116,9 @@ class Watchdog:
             if self._error:
                 return
             self._error = error
-            with contextlib.suppress(CudaError):
+            with contextlib.suppress(Error):
                 if any(it.queued and not it.job.waits and not it.is_done() for it in list(self._launches)):
-                    words = "Its result would be wrong, so this process can't use its GPU any more."
-                    kind = type(error) if isinstance(error, Error) else Error
-                    driver.causes.append(kind(f"an earlier call failed: {str(error) or type(error).__name__} {words}"))
+                    driver.causes.append(self._blame)
                     driver.launch(self._trap, (1, 1), 1, self._stream, b"\0")
                     driver.finish(self._stream)
             self.communicator.abort()

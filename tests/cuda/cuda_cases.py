@@ -199,6 +199,8 @@ def wrong_buffers_are_refused_as_on_the_host(comm):
             acoll.allreduce(comm, *buffers)
     with pytest.raises(ValueError, match="beyond the array"):
         acoll.wrap(comm).Allreduce(None, [x, 10**6, MPI.FLOAT])
+    with pytest.raises(BufferError, match="contiguous"):
+        acoll.wrap(comm).Allreduce(None, x[::2])
     with pytest.raises(TypeError, match="BAND"):
         acoll.allreduce(comm, x, x, MPI.BAND)
     with pytest.raises(ValueError, match="Fortran"):

@@ -17,6 +17,7 @@ from launch import duplicate
 from mpi4py import MPI
 
 import acoll
+from acollpy.runtime.context import context_of
 
 APART = {"ACOLL_RANKS_PER_NODE": 1}  # Then the hosts don't meet before a launch.
 
@@ -81,27 +82,30 @@ def an_error_on_one_rank_reaches_the_others(comm):
 
 
 @contextlib.contextmanager
-def connected(comm, **variables):
+def connected(comm, timeout=0, **variables):
     """A communicator on which NCCL has run, and a call on it that waits for its result."""
     x = cupy.asarray(np.ones(8, np.float32))
     with duplicate(comm, **variables) as other:
         acoll.wrap(other).Allreduce(MPI.IN_PLACE, x)
+        context_of(other).status.rules.timeout = timeout
         yield other, lambda: acoll.wrap(other).Allreduce(MPI.IN_PLACE, x)
         comm.Barrier()
     assert cupy.cuda.get_current_stream().synchronize() is None
 
 
 def nccl_gives_up_on_a_rank_that_stays_away(comm):
-    with connected(comm, **APART, ACOLL_TIMEOUT=2) as (other, call):
+    with connected(comm, 0.3, **APART) as (other, call):
         if comm.rank == 0:
-            with pytest.raises(acoll.CollectiveTimeout, match=r"allreduce.* after 2 s"):
+            with pytest.raises(acoll.CollectiveTimeout, match=r"allreduce.* after 0.3 s"):
                 call()
             with pytest.raises(acoll.CollectiveTimeout, match="failed earlier"):
                 acoll.barrier(other)
 
 
 def nccl_gives_up_on_its_own_set_up(comm):
-    with duplicate(comm, ACOLL_TIMEOUT=2, FAKE_NCCL="stalls") as other:
+    with duplicate(comm, FAKE_NCCL="stalls") as other:
+        algorithms(other)
+        context_of(other).status.rules.timeout = 1
         with pytest.raises((acoll.CollectiveTimeout, acoll.PeerLostError)):
             check(other, "allreduce", 10, "float32", "nccl")
         comm.Barrier()
@@ -139,7 +143,7 @@ def nccl_notices_a_peer_that_fails_before_its_launch(comm):
 
 def waiting_for_nccl_keeps_mpi_going(comm):
     message = np.ones(1 << 20)
-    with connected(comm, **APART, ACOLL_TIMEOUT=30) as (_, call):
+    with connected(comm, 30, **APART) as (_, call):
         if comm.rank == 0:
             request = comm.Irecv(message, 1)
             call()
@@ -153,8 +157,9 @@ def waiting_for_nccl_keeps_mpi_going(comm):
 def a_result_that_nccl_never_wrote_cannot_be_used(comm):
     """Rank 0 has no GPU afterwards."""
     x = cupy.asarray(np.ones(8, np.float32))
-    with duplicate(comm, **APART, ACOLL_TIMEOUT=2) as other:
+    with duplicate(comm, **APART) as other:
         check(other, "allreduce", 8, "float32", "nccl")
+        context_of(other).status.rules.timeout = 0.3
         if comm.rank == 0:
             acoll.allreduce(other, x, x)
             with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):

@@ -80,10 +80,8 @@ def all_ranks_arrive(size):
 def a_rank_is_absent(algorithm):
     ranks, x = Ranks(algorithm, 2), cupy.asarray(np.ones(8, np.float32))
     ranks.launch(0, "allreduce", x, x, patience=0.05)
-    with pytest.raises(driver.CudaError):
-        driver.finish(ranks.streams[0].ptr)
     with pytest.raises(acoll.CollectiveTimeout, match="gave up on rank 1"):
-        flagged.check()
+        driver.finish(ranks.streams[0].ptr)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import functools
 import struct
 from importlib import resources
+from textwrap import shorten
 from typing import Any
 
 from acollpy.catalog.device import PACKET_BYTES, as_real
@@ -56,7 +57,7 @@ def missing() -> str | None:
 
         nvrtc.getVersion()
     except Exception as error:  # CuPy has many kinds, for a library that it can't load.
-        return f"it needs CuPy and NVRTC ({_brief(error)}): {INSTALL}"
+        return f"it needs CuPy and NVRTC ({shorten(str(error), 300)}): {INSTALL}"
     return None
 
 
@@ -66,11 +67,7 @@ def failure(gpu: Gpu, file: str, element: str = BYTES) -> str | None:
     try:
         return missing() or _module(gpu, file, element).compile()
     except Exception as error:
-        return f"CuPy can't compile its kernels: {_brief(error)}"
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+        return f"CuPy can't compile its kernels: {shorten(str(error), 300)}"
 
 
 def types_for(job: Job) -> tuple[str, int]:
