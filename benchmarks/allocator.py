@@ -47,8 +47,8 @@ CASES: dict[str, Callable[[], None]] = {
         for count, size in ((20_000, 1024), (1000, 64 << 10), (100, MIB), (20, 8 * MIB), (10, 64 * MIB))
     },
     **{
-        f"fill a new {make.__name__} of {size} MiB": partial(fill, make, size * MIB)
-        for make in (np.empty, np.zeros)
+        f"fill a new {name} of {size} MiB": partial(fill, getattr(np, name), size * MIB)
+        for name in ("empty", "zeros")
         for size in (1, 16, 128, 512)
     },
 }
