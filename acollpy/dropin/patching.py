@@ -44,12 +44,29 @@ def patch_requests() -> bool:
 def patch_communicators() -> bool:
     classes: list[type] = [MPI.Comm, MPI.Intracomm]
     own = {cls: {name: method for name, method in methods_for(cls).items() if name in vars(cls)} for cls in classes}
-    if not (patch_requests() and _patch(own)):
+    own[MPI.Comm]["Revoke"] = _followed_by(original("Revoke"), _abandon)
+    if _tolerates_faults() or not (patch_requests() and _patch(own)):
         return False
     if labels := programs.labels():
         calls.set_programs(labels)
     after_init(presence.watch_finalize)
     return True
+
+
+def _tolerates_faults() -> bool:
+    """Such a job counts on the library's own errors when a rank dies."""
+    values = (os.environ.get(name, "").lower() for name in ("OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"))
+    return any(value in ("1", "true", "yes", "on") for value in values)
+
+
+def _abandon(comm: MPI.Comm) -> None:
+    """Only the library knows that a communicator has been revoked. Ranks that wait in the engine see this one leave."""
+    from acollpy.model.errors import Error
+
+    with contextlib.suppress(Error):
+        if context := calls.owner_of(comm):
+            context.leave()
+        calls.exclude(comm)
 
 
 def _lacking() -> str | None:
@@ -69,14 +86,16 @@ def after_init(action: Callable[[], None]) -> None:
         action()
         return
     for name in ("Init", "Init_thread"):
-        setattr(MPI, name, _followed_by(getattr(MPI, name), action))
+        setattr(MPI, name, _followed_by(getattr(MPI, name), lambda *_: action()))
 
 
-def _followed_by(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
+def _followed_by(function: Callable[..., Any], action: Callable[..., None]) -> Callable[..., Any]:
+    """`action` gets the positional arguments too."""
+
     @functools.wraps(function)
     def both(*arguments: Any, **keywords: Any) -> Any:
         result = function(*arguments, **keywords)
-        action()
+        action(*arguments)
         return result
 
     return both

@@ -152,6 +152,22 @@ def test_a_nonblocking_collective_completes_among_messages(comm):
 
 
 @on_ranks(2, timeout=20)
+def test_a_revoked_communicator_has_the_librarys_error(comm):
+    from mpi4py import MPI
+
+    acoll.install()
+    if MPI.get_vendor()[0] != "Open MPI":  # The others revoke only in some builds.
+        return
+    for revoked, used in ((comm.Dup(), False), (comm.Dup(), True), (MPI.COMM_SELF.Dup(), True)):
+        assert not used or goes_through_acoll(revoked)
+        comm.Barrier()
+        revoked.Revoke()
+        with pytest.raises(MPI.Exception) as raised:
+            revoked.Barrier()
+        assert raised.value.Get_error_class() == MPI.ERR_REVOKED
+
+
+@on_ranks(2, timeout=20)
 def test_the_benchmark_still_times_mpi4pys_methods(comm):
     from commands import command
 
@@ -176,7 +192,8 @@ def test_where_the_engine_cannot_run_the_methods_are_mpi4pys():
             session = MPI.Session.Init()
             made = MPI.Intracomm.Create_from_group(session.Create_group("mpi://WORLD"))
             made.Barrier()
-            assert made.allreduce(1) == 2 and not acoll.stats()
+            made.Ibarrier().Wait()
+            assert not acoll.stats()
         MPI.Init()
         MPI.COMM_WORLD.Barrier()
         if (child := os.fork()) == 0:

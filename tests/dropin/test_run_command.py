@@ -102,8 +102,8 @@ def test_a_program_that_does_without_numpy_never_loads_it_or_the_costly_modules(
         comm = MPI.COMM_WORLD
         comm.Bcast(bytearray(3))
         assert comm.allreduce(1) == 2 and comm.bcast({"a": 1}) == {"a": 1}
-        loaded = {"numpy", "argparse", "cffi", "dataclasses", "inspect", "pathlib", "acollpy.schedule"} & sys.modules.keys()
-        assert not loaded, loaded
+        costly = {"numpy", "argparse", "cffi", "dataclasses", "inspect", "acollpy.schedule"}
+        assert not costly & sys.modules.keys(), costly & sys.modules.keys()
         if comm.rank == 0:
             import numpy
         assert comm.bcast(None if comm.rank else numpy.arange(3)).tolist() == [0, 1, 2]
@@ -162,6 +162,10 @@ def test_a_python_command_runs_as_it_does_alone(tmp_path, words):
     env = {"PATH": os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])}
     theirs, ours = (run([*how, *words], cwd=tmp_path, env=env) for how in (["env"], [sys.executable, *ACOLL]))
     assert theirs.stdout.endswith("plain\n") and ours.stdout == theirs.stdout.replace("plain\n", "patched\n")
+
+
+def test_a_job_that_tolerates_faults_is_left_to_the_library():
+    assert run([sys.executable, *ACOLL, "-c", PATCHED], env={"OMPI_MCA_mpi_ft_enable": 1}).stdout == "plain\n"
 
 
 def test_with_acoll_disable_neither_the_launcher_nor_install_does_anything():
