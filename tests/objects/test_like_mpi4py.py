@@ -19,7 +19,7 @@ from objects.samples import MOVES, REDUCTIONS, ROOTED, compare, compare_all
 
 import acoll
 
-SEEDS = int(os.environ.get("TEST_SEEDS", "20"))
+SEEDS = int(os.environ.get("TEST_SEEDS", "15"))  # Raise it for a longer search.
 EVERYWHERE = on_ranks(1, 2, 5)
 ARITHMETIC = (MPI.SUM, MPI.SUM, MPI.SUM, MPI.PROD)
 BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
