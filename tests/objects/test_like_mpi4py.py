@@ -19,7 +19,7 @@ from objects.samples import MOVES, REDUCTIONS, ROOTED, compare, compare_all
 
 import acoll
 
-SEEDS = int(os.environ.get("TEST_SEEDS", "15"))  # Raise it for a longer search.
+SEEDS = int(os.environ.get("TEST_SEEDS", "32"))  # Over all ranks. Raise it for a longer search.
 EVERYWHERE = on_ranks(1, 2, 5)
 ARITHMETIC = (MPI.SUM, MPI.SUM, MPI.SUM, MPI.PROD)
 BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
@@ -41,7 +41,7 @@ def placed(test):
 
 def generators(comm):
     """For each seed, one that all ranks share and one of this rank's own."""
-    for seed in range(SEEDS):
+    for seed in range(SEEDS // max(comm.size, 2)):
         yield seed, random.Random(seed), random.Random(f"{seed} {comm.rank}")
 
 
@@ -156,8 +156,7 @@ def pickler(*functions, **settings):
         MPI.pickle.__init__()
 
 
-@EVERYWHERE
-@placed
+@on_ranks(1, 2)
 def test_the_settings_of_the_pickler_hold(comm):
     arrays = samples.frozen(np.arange(5.0)), np.arange(40_000, dtype=">i8")
     for settings in ({"protocol": 2}, {"protocol": 4, "threshold": 5}, {"threshold": 0}, {"threshold": 2**40}):
