@@ -19,7 +19,7 @@ class ParallelBuild(build_ext):
             with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
                 return list(pool.map(lambda source: in_turn([source], **options)[0], sources))
 
-        vars(self.compiler)["compile"] = at_once
+        self.compiler.compile = at_once
         super().build_extension(ext)
 
 
