@@ -13,6 +13,7 @@ from mpi4py import MPI
 from oracle import ran
 
 import acoll
+from acollpy.fallback.methods import original
 from acollpy.runtime import failures
 
 pytestmark = pytest.mark.portable
@@ -134,3 +135,23 @@ def test_a_root_goes_on_after_a_short_or_empty_call(comm):
         comm.Bcast(np.zeros(count))
         if comm.rank == 0:
             comm.send(None, 1)
+
+
+@on_ranks(2)
+def test_the_library_may_call_python_on_a_requests_fiber(comm):
+    """It makes progress for all calls at once, and from 3.14 on Python checks whose stack it runs on."""
+
+    def add(given, total, _datatype):
+        np.frombuffer(total)[:] += np.frombuffer(given)
+
+    op, theirs, ours = MPI.Op.Create(add, commute=True), np.zeros(4), np.zeros(4)
+    with duplicate(comm, ACOLL_RANKS_PER_NODE=1) as spread:
+        acoll.barrier(spread)
+        for late in range(2):
+            time.sleep(0.1 * (comm.rank == late))
+            given = np.full(4, late + 1.0)
+            request = original("Iallreduce")(comm, given, theirs, op)
+            acoll.iallreduce(spread, np.ones(4), ours, algorithm="ring").wait()
+            request.Wait()
+            assert (theirs[0], ours[0]) == (2 * late + 2, 2)
+    op.Free()
