@@ -4,8 +4,9 @@
 VERSIONS := $(abspath build/versions)
 VERSION_TESTS ?= -m 'portable and not slow'
 
-# PyPI has no wheel of mpi4py 4.0.
-$(VERSIONS)/oldest/done: FROM_CONDA := python=3.11 numpy=1.26.0 mpi4py=4.0 cffi=1.16 openmpi
+# PyPI has no wheel of mpi4py 4.0. Left to itself, pip would replace NumPy to suit the newest ml_dtypes.
+$(VERSIONS)/oldest/done: FROM_CONDA := python=3.11 mpi4py=4.0 cffi=1.16 openmpi
+$(VERSIONS)/oldest/done: FROM_PYPI := numpy==1.26.0
 $(VERSIONS)/newest/done: FROM_CONDA := python
 $(VERSIONS)/newest/done: FROM_PYPI := numpy mpi4py cffi openmpi
 
