@@ -15,8 +15,8 @@ from acollpy.torch_backend import tensors
 if TYPE_CHECKING:
     from acollpy._calls import Binding
 
-# A list stands for its tensors end to end. `...` is a side that the collective has no argument for.
-Side = Tensor | list[Tensor] | Any
+# A tensor, None, a list that stands for its tensors end to end, or `...` for a side that the collective has no argument for.
+Side = Any
 
 _REDUCTIONS = frozenset(row.name for row in TABLE if row.reduces)
 

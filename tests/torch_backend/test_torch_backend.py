@@ -104,5 +104,7 @@ def test_importing_acoll_first_registers_the_backend():
 @pytest.mark.gpu
 @pytest.mark.parametrize("job", ["mpiexec", "torchrun"])
 def test_cuda_tensors(job, tmp_path):
+    if not pytest.importorskip("torch").version.cuda:
+        pytest.skip("needs a CUDA build of torch")
     done = start(job, 2, TESTS / "torch_backend" / "torch_job.py", tmp_path, *ON_A_GPU)
     assert done.returncode == 0 and set(os.listdir(tmp_path)) == set(ON_A_GPU), done.stdout
