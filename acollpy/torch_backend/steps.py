@@ -15,7 +15,7 @@ from acollpy.torch_backend import tensors
 if TYPE_CHECKING:
     from acollpy._calls import Binding
 
-# A tensor, None, a list that stands for its tensors end to end, or `...` for a side that the collective has no argument for.
+# A tensor, None, a list of tensors end to end, or `...` if the collective has no argument for that side.
 Side = Any
 
 _REDUCTIONS = frozenset(row.name for row in TABLE if row.reduces)
