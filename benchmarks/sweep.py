@@ -41,8 +41,7 @@ def main() -> int:
             print(f"# {file} exists, and is kept", flush=True)
         else:
             bench = ["bench", collective, "--compare", "-c", "--json", str(file), *options.bench]
-            _, problem = suites.launch([*launcher, "-n", str(ranks), *ACOLL, *bench], options.timeout)
-            if problem:
+            if problem := suites.launch([*launcher, "-n", str(ranks), *ACOLL, *bench], options.timeout).problem:
                 failures.append(f"{collective} on {ranks} ranks: {problem}")
         if file.exists():
             files.append(str(file))
