@@ -14,6 +14,8 @@ from launch import TESTS, mpiexec
 from acollpy import catalog
 from acollpy.model.collectives import COLLECTIVES
 
+pytestmark = pytest.mark.slow
+
 # Runs the tests whose names match argv[1], and says which algorithms served them.
 DRIVER = """
 import re, sys, unittest
@@ -60,20 +62,6 @@ def run_suite(suite, ranks, pattern, forced=()):
         assert f" {expected}" in output, output
 
 
-def run_forced(suite, ranks, forced):
-    run_suite(suite, ranks, pattern_for(entry.partition("=")[0] for entry in forced), forced)
-
-
-@pytest.mark.portable
-def test_the_collectives_that_acoll_takes_over(suite):
-    run_suite(suite, 2, pattern_for(COLLECTIVES))
-
-
-@pytest.mark.parametrize("forced", [row for row in forcings() if {"allreduce=direct", "allreduce=ring"} & set(row)])
-def test_some_forced_algorithms(suite, forced):
-    run_forced(suite, 3, forced)
-
-
 def outcomes(suite, prefix, *how):
     script, env = TESTS / "dropin/mpi4py_outcomes.py", {"OMPI_MCA_mpi_yield_when_idle": 1}
     mpiexec(2, *how, script, prefix, cwd=suite, env=env, timeout=3000)
@@ -81,7 +69,6 @@ def outcomes(suite, prefix, *how):
     return {(line.split()[0], rank): line.split()[-1] for rank, lines in enumerate(files) for line in lines}
 
 
-@pytest.mark.slow
 def test_the_whole_suite_differs_only_where_the_manual_says(suite, tmp_path):
     theirs, ours = outcomes(suite, tmp_path / "python"), outcomes(suite, tmp_path / "acoll", "-m", "acoll", "run")
     assert theirs.keys() == ours.keys() and list(ours.values()).count("passed") > 2000
@@ -90,13 +77,11 @@ def test_the_whole_suite_differs_only_where_the_manual_says(suite, tmp_path):
     assert not [name for name in sorted(different) if not any(fnmatchcase(name, pattern) for pattern in explained)]
 
 
-@pytest.mark.slow
 def test_the_collectives_on_three_ranks(suite):
     run_suite(suite, 3, "")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("forced", forcings())
 def test_every_forced_algorithm(suite, forced, ranks):
-    run_forced(suite, ranks, forced)
+    run_suite(suite, ranks, pattern_for(entry.partition("=")[0] for entry in forced), forced)
