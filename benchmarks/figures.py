@@ -87,9 +87,23 @@ def hardware() -> str:
     return f"{machine.cpu_name()} ({', '.join(map(' '.join, model))}), {os.cpu_count()} cores; {libraries}."
 
 
+def whole(arguments: str) -> str:
+    return shell(f"python benchmarks/whole_programs.py {arguments} --launcher 'mpiexec {BOUND[OPEN_MPI]} -n 2'").strip()
+
+
+@section
+def programs() -> str:
+    return whole("programs --start-up")
+
+
+@section
+def calls() -> str:
+    return whole("calls").replace("one step of", "call")
+
+
 @section
 def libraries() -> str:
-    named = {f"{name}, {library}": race(name, 5, library=library) for name in MAIN for library in folders}
+    named = {f"{name}, {library}": race(name, library=library) for name in MAIN for library in folders}
     times = [
         [f"{name}, {who}", *(number(row[f"{who} us"]) for row in named[f"{name}, {OPEN_MPI}"])]
         for name in MAIN
@@ -102,13 +116,13 @@ def libraries() -> str:
 @section
 def collectives() -> str:
     names = [row.name for row in TABLE if row.moves_data and row.name not in MAIN]
-    (barrier,) = race("barrier")
-    return f"{ratios({name: race(name) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
+    (barrier,) = race("barrier", 1)
+    return f"{ratios({name: race(name, 1) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
 
 
 @section
 def shared() -> str:
-    named = {name: race(f"{name} --shared --copy") for name in MAIN}
+    named = {name: race(f"{name} --shared --copy", 1) for name in MAIN}
     beside = [[name, *(number(row["acoll us"] / row["copy us"]) for row in rows[-3:])] for name, rows in named.items()]
     sizes = [format_size(row["bytes"]) for row in named[MAIN[0]][-3:]]
     return f"{ratios(named, 'speed-up')}\n\n{table(['time over that of one local copy', *sizes], beside)}"
@@ -118,7 +132,7 @@ def shared() -> str:
 def habits() -> str:
     lines = {}
     for name in MAIN:
-        for flags in ("", "--rewrite", "-l", "-T mpi_int", "-T mpi_double --rewrite -l"):
+        for flags in ("--rewrite", "-T mpi_double --rewrite -l"):
             with tempfile.TemporaryDirectory() as folder:
                 launch(f"-m acoll bench {name} --compare -m 24:6M {flags} --json {folder}/rows.json")
                 rows = results.load(Path(folder, "rows.json")).measurements
@@ -131,28 +145,6 @@ def habits() -> str:
         for name, every in lines.items()
     )
     return table(["speed-up", *sizes, "least of all 19 sizes"], body)
-
-
-@section
-def thread_level() -> str:
-    return ratios(
-        {
-            f"{name}, {library}": race(f"{name} --thread-level funneled", 1, library=library)
-            for name in MAIN
-            for library in folders
-        }
-    )
-
-
-@section
-def rep_movsb() -> str:
-    never = f"{BOUND[OPEN_MPI]} -x GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x40000000"
-    named = {
-        f"{name}, {label}": race(f"{name} --sizes 4K 8K 16K 32K 64K", flags=flags)
-        for name in MAIN
-        for label, flags in (("glibc as it is", None), ("glibc without `rep movsb`", never))
-    }
-    return ratios(named)
 
 
 @section
@@ -170,21 +162,19 @@ def crowded() -> str:
 @section
 def network() -> str:
     arguments = "--sizes 8 128 1K 4K 32K --turns 21"
-    named = {
-        f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=TCP) for name in MAIN for n in (16, 32)
-    }
+    named = {f"{name}, 32 ranks": race(f"{name} {arguments}", 1, ranks=32, flags=TCP) for name in MAIN}
     chosen = ", ".join(f"`{row['algorithm']}` at {format_size(row['bytes'])}" for row in named["alltoall, 32 ranks"])
     return f"{ratios(named)}\n\nFor alltoall on 32 ranks the table chose {chosen}."
 
 
 @section
 def growth() -> str:
-    rows = [json.loads(launch("benchmarks/growth.py", ranks=n, flags=CROWDED)) for n in (8, 24, 48, 96)]
+    rows = [json.loads(launch("benchmarks/growth.py", ranks=n, flags=CROWDED)) for n in (8, 24, 96)]
     columns = {
         "first_ms": "first communicator, ms",
         "later_ms": "later ones, ms",
-        "segment_kib": "segment per rank, KiB",
-        "private_kib": "private memory per rank, KiB",
+        "segment_kib": "shared memory of each per rank, KiB",
+        "private_kib": "private memory, KiB",
     }
     body = ([row["ranks"], *(number(row[key]) for key in columns)] for row in rows)
     large = {name: race(f"{name} --sizes 16M 160M --turns 3", 1) for name in MAIN}
@@ -217,16 +207,6 @@ def tuner() -> str:
 
 
 @section
-def wrapper() -> str:
-    return verbatim(launch("benchmarks/wrapper.py"))
-
-
-@section
-def fft() -> str:
-    return verbatim(shell(f"python benchmarks/fft.py --jobs 5 --launcher 'mpiexec {BOUND[OPEN_MPI]} -n 2'"))
-
-
-@section
 def torch() -> str:
     return verbatim(launch("benchmarks/torch_allreduce.py", flags=f"{BOUND[OPEN_MPI]} -x GLOO_SOCKET_IFNAME=lo"))
 
@@ -238,7 +218,12 @@ def overlap() -> str:
 
 @section
 def halo() -> str:
-    return launch("benchmarks/halo.py").strip()
+    return launch("benchmarks/halo.py").strip().rpartition("\n\n")[2].replace("\n", "; ") + "."
+
+
+@section
+def allocator() -> str:
+    return verbatim(shell("python benchmarks/allocator.py"))
 
 
 @section
@@ -251,6 +236,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(sections)}")
     parser.add_argument("--folders", nargs=3, type=Path, required=True, help=f"the bin folders for {', '.join(BOUND)}")
     options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
     folders.update(zip(BOUND, (folder.absolute() for folder in options.folders), strict=True))
     for name in options.names or sections:
         # An empty folder, so that no saved table counts and none is left.

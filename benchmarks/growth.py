@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import statistics
 import time
 from pathlib import Path
@@ -14,9 +13,9 @@ import acoll
 
 
 def segment_kib() -> float:
-    """The size of this process's segments."""
-    spans = re.findall(r"^(\w+)-(\w+) .*acoll-segment", Path("/proc/self/maps").read_text(), re.MULTILINE)
-    return sum(int(end, 16) - int(start, 16) for start, end in spans) / 1024
+    """The memory behind the segments, of all ranks."""
+    links = filter(Path.exists, list(Path("/proc/self/fd").iterdir()))
+    return sum(link.stat().st_blocks / 2 for link in links if "acoll-segment" in os.readlink(link))
 
 
 def private_kib() -> float:
@@ -27,19 +26,21 @@ def private_kib() -> float:
 def first_call_ms(comm: MPI.Comm, block: np.typing.NDArray[np.float64]) -> float:
     comm.Barrier()
     started = time.perf_counter()
-    acoll.alltoall(comm, block, block)
+    acoll.allreduce(comm, block, block)
     return float(comm.allreduce(time.perf_counter() - started, MPI.MAX)) * 1e3
 
 
 def main() -> None:
     world = MPI.COMM_WORLD
-    block = np.zeros(world.size)
-    row = {"ranks": world.size, "first_ms": first_call_ms(world, block), "segment_kib": segment_kib() / world.size}
+    block = np.zeros(1)
+    row = {"ranks": world.size, "first_ms": first_call_ms(world, block)}
     comms = [world.Dup() for _ in range(5)]
     for comm in comms:
         comm.Barrier()
-    before = private_kib()
+    before, shared = private_kib(), segment_kib()
+    world.Barrier()
     row["later_ms"] = statistics.median(first_call_ms(comm, block) for comm in comms)
+    row["segment_kib"] = (segment_kib() - shared) / world.size / len(comms)
     row["private_kib"] = world.allreduce(private_kib() - before) / world.size / len(comms)
     if world.rank == 0:
         print(json.dumps(row))

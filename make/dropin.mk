@@ -1,4 +1,4 @@
-.PHONY: test-mpi4py test-libraries bench-wrapper bench-fft
+.PHONY: test-mpi4py test-libraries bench-programs
 
 LIBRARIES := $(abspath build/libraries)
 TEST_LIBRARIES := -m pytest -q -rs -m slow tests/dropin/test_libraries.py -k
@@ -21,8 +21,5 @@ $(VENV)/libraries.done: | $(VENV)/test.done
 	$(PIP) install -q --no-deps heat
 	touch $@
 
-bench-wrapper: install
-	$(LIMIT) 300 mpiexec -n 2 python benchmarks/wrapper.py
-
-bench-fft: install $(VENV)/libraries.done
-	$(LIMIT) 600 python benchmarks/fft.py
+bench-programs: install $(VENV)/libraries.done
+	$(LIMIT) 900 python benchmarks/whole_programs.py programs --start-up
