@@ -200,10 +200,11 @@ def test_where_the_engine_cannot_run_the_methods_are_mpi4pys():
             MPI.COMM_SELF.Barrier()
             os._exit(MPI.COMM_SELF.allreduce(0))
         assert os.waitpid(child, 0)[1] == 0
+        MPI.Finalize()
         if MPI.Get_version() >= (4, 0):
+            made.Barrier()
             made.Free()
             session.Finalize()
-        MPI.Finalize()
     """
     python(2, source)
 
