@@ -28,6 +28,7 @@ install: $(VENV)/acoll.done
 test: install $(VENV)/test.done
 ifeq ($(MPI),openmpi)
 	$(MAKE) MPI=mpich test-portable
+	$(MAKE) -j2 sanitize-threads
 endif
 	pytest -q
 

@@ -43,7 +43,7 @@ def waiting_calls(comm, absent):
         for turn, algorithm in enumerate(acoll.algorithms(row.name, comm))
         if all(absent in row.sources(rank, comm.size, absent) for rank in range(comm.size) if rank != absent)
     ]
-    return [*calls, Call("allreduce", 0), Call("bcast", 0)]
+    return [*calls, Call("allreduce", 0), Call("bcast", 0, root=absent)]
 
 
 @contextlib.contextmanager
