@@ -65,7 +65,8 @@ bool remote_borrow(struct context *context, int member, struct loan loan, size_t
     *borrowed = (struct borrowed){NULL, loan, member};
     if (bytes == 0)
         return true;
-    if (loan.bytes < bytes || loan.transport >= TRANSPORTS || !allowed(context, loan.transport))
+    if (loan.bytes < bytes || loan.start > UINT64_MAX - bytes || loan.transport >= TRANSPORTS ||
+        !allowed(context, loan.transport))
         return context_fail(context, FAULT_CORRUPT, context->members[member].rank, 0);
     if (loan.transport != BY_CMA) {
         held[1] = held[0];

@@ -61,7 +61,7 @@ int main(void) {
     loan((struct loan){4096, 63, BY_CMA, 0}, FAULT_CORRUPT);
     loan((struct loan){4096, 64, BY_XPMEM, 0}, FAULT_CORRUPT);
     loan((struct loan){4096, 64, 7, 0}, FAULT_CORRUPT);
-    loan((struct loan){UINT64_MAX - 8, 64, BY_MAPPED, 0}, FAULT_SYSTEM);
+    loan((struct loan){UINT64_MAX - 8, 64, BY_MAPPED, 0}, FAULT_CORRUPT);
 
     CHECK(spans((struct layout){8, 1, {{4, -16}}}, 32), "a layout");
     CHECK(!spans((struct layout){8, 1, {{4, 16}}}, 24), "a layout of another size");
