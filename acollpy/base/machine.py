@@ -36,7 +36,7 @@ def cpu_name() -> str:
                 return value
             if key == "CPU part":
                 return f"{_uname().machine} part {value}"
-    return _uname().machine
+    return str(_uname().machine)
 
 
 @cache

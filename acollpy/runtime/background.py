@@ -9,6 +9,7 @@ import contextlib
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
+from typing import cast
 
 from mpi4py import MPI
 
@@ -42,7 +43,7 @@ class _PersistentBootstrap(MpiBootstrap):
         handle = lib.connect_open_channel(handle_of(comm), *map(ffi.from_buffer, (self._mine, self._cells)), self.CELL)
         if not handle:
             raise Error("the MPI library can't make a persistent allgather")
-        self._request = MPI.Prequest.fromhandle(handle)
+        self._request = cast(MPI.Prequest, MPI.Prequest.fromhandle(handle))
 
     def nodes(self, hosts: Sequence[str]) -> Sequence[Hashable]:
         return hosts

@@ -134,12 +134,14 @@ static PyObject *call(PyObject *original, enum need need, PyObject *self, PyObje
     return result;
 }
 
-#define EACH_METHOD(X)                                                                                                 \
+// clang-format off
+#define EACH_METHOD(X) \
     X(Wait, ALL) X(wait, ALL) X(Test, NOTHING) X(test, NOTHING) X(Get_status, NOTHING) X(get_status, NOTHING)
-#define EACH_CLASS_METHOD(X)                                                                                           \
-    X(Waitall, ALL)                                                                                                    \
-    X(waitall, ALL) X(Waitany, ANY) X(waitany, ANY) X(Waitsome, ANY) X(waitsome, ANY) X(Testall, NOTHING)              \
-        X(testall, NOTHING) X(Testany, NOTHING) X(testany, NOTHING) X(Testsome, NOTHING) X(testsome, NOTHING)
+#define EACH_CLASS_METHOD(X) \
+    X(Waitall, ALL) X(waitall, ALL) X(Waitany, ANY) X(waitany, ANY) X(Waitsome, ANY) X(waitsome, ANY) \
+    X(Testall, NOTHING) X(testall, NOTHING) X(Testany, NOTHING) X(testany, NOTHING) X(Testsome, NOTHING) \
+    X(testsome, NOTHING)
+// clang-format on
 
 #define DEFINE(name, need, self)                                                                                       \
     static PyObject *original_##name;                                                                                  \

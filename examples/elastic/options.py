@@ -78,10 +78,10 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     if options.runner == "k8s":
         if not (options.workers and options.image):
             parser.error("--runner k8s needs --workers and --image")
-        own = argparse.ArgumentParser(add_help=False)
-        _add_runner(own)
-        own.add_argument("--checkpoint")
-        _, options.words = own.parse_known_args(arguments)  # The rest, as it was typed.
+        runner = argparse.ArgumentParser(add_help=False)
+        _add_runner(runner)
+        runner.add_argument("--checkpoint")
+        _, options.words = runner.parse_known_args(arguments)  # The rest, as it was typed.
     elif options.workers or options.image:
         parser.error("--workers and --image are for --runner k8s. Here, mpiexec -n sets the number of ranks.")
     return options
