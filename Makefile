@@ -37,6 +37,7 @@ test-portable: install $(VENV)/portable.done
 
 test-slow: install $(VENV)/slow.done
 	pytest -q -m slow
+	TEST_THOROUGH=1 pytest -q tests/collectives
 
 C_FILES = $(shell find cext tests -name '*.[ch]' -o -name '*.inc')
 

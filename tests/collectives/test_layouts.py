@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from launch import duplicate, on_ranks
+from launch import THOROUGH, duplicate, on_ranks
 
 import acoll
 
 # Shrinking on one rank would leave the others behind.
 examples = settings(
-    max_examples=60,
+    max_examples=60 if THOROUGH else 20,
     derandomize=True,
     database=None,
     deadline=None,

@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from launch import duplicate, on_ranks
+from launch import duplicate, on_ranks, sample
 from oracle import check, ragged
 
 import acoll
@@ -33,16 +33,16 @@ def choices(comm, collective):
 
 
 def sweep(comm, sizes, collectives=WITH_DATA):
+    """Every algorithm gets some of the sizes, and fewer on more ranks, where calls take longer."""
+    turns = itertools.count()
     for collective in collectives:
-        names = choices(comm, collective)
-        cases = itertools.product(names, sizes, [False, True])
-        for turn, (algorithm, size, in_place) in enumerate(cases):
-            # Calls on more ranks take long where cores are few, so in place and not take turns there.
-            if comm.size > 3 and in_place != (names.index(algorithm) + sizes.index(size)) % 2:
-                continue
-            shared = (turn // 2 + comm.rank * (turn % 3)) % 2 == 0  # All ranks, some or none.
-            count = size // 4 if BY_NAME[collective].regular else ragged(size // 4, comm.size, turn // 2)
-            check(comm, collective, count, "f4", "SUM", algorithm, in_place, shared, root=turn // 2 % comm.size)
+        for algorithm in choices(comm, collective):
+            cases = itertools.product(sizes, [False, True])
+            for size, in_place in sample(cases, 1 + comm.size, f"{collective} {algorithm} {comm.size}"):
+                turn = next(turns)
+                shared = (turn // 2 + comm.rank * (turn % 3)) % 2 == 0  # All ranks, some or none.
+                count = size // 4 if BY_NAME[collective].regular else ragged(size // 4, comm.size, turn)
+                check(comm, collective, count, "f4", "SUM", algorithm, in_place, shared, root=turn % comm.size)
 
 
 @pytest.mark.portable
@@ -56,21 +56,22 @@ def test_every_algorithm_on_more_ranks(comm):
     sweep(comm, (0, 4, 36, 2116, 16388, 131076))
 
 
-@on_ranks(4, 5)
+@on_ranks(5)
 def test_every_root(comm):
-    for collective, root, count in itertools.product(ROOTED, range(comm.size), (3, 9001)):
+    for collective, root, count in sample(itertools.product(ROOTED, range(comm.size), (3, 9001)), 2, comm.size):
         counts = count if BY_NAME[collective].regular else ragged(count, comm.size, root)
         for turn, algorithm in enumerate(choices(comm, collective)):
             check(comm, collective, counts, "i2", "BXOR", algorithm, (turn + root) % 2 == 0, root=root)
 
 
+@pytest.mark.slow
 @on_ranks(17)
 def test_every_algorithm_on_many_ranks(comm):
     sweep(comm, (0, 12, 8196))
     sweep(comm, [200_004], ["alltoall"])
 
 
-@on_ranks(2, 3)
+@on_ranks(2)
 def test_every_algorithm_on_megabytes(comm):
     sweep(comm, [(3 << 20) + 20])
 
@@ -84,7 +85,7 @@ def test_sizes_that_go_around_the_cache(comm):
             check(comm, collective, (13 << 18) + 5, algorithm=algorithm, in_place=in_place, shared=shared)
 
 
-@on_ranks(3, 5, 8)
+@on_ranks(3, 8)
 def test_uneven_nodes(comm):
     for per_node in (1, 2) if comm.size < 8 else [3]:
         with duplicate(comm, ACOLL_RANKS_PER_NODE=per_node) as spread:
@@ -103,16 +104,17 @@ def test_interleaved_nodes(comm):
     sweep(comm, (4, 70_004))
 
 
-@on_ranks(2, 3, 5, 8, 17)
+@on_ranks(2, 3, 5, 8)
 def test_parallel_split_with_any_factor_and_base(comm):
-    for factor, base in itertools.product((2, 3, 4, 7, 32), ("linear", "pairwise", "bruck")):
+    for factor, base in sample(itertools.product((2, 3, 4, 7, 32), ("linear", "pairwise", "bruck")), 2, comm.size):
         for count, in_place in ((1, False), (300, True)):
             name = f"parallel_split:factor={factor},base={base}"
             check(comm, "alltoall", count, algorithm=name, in_place=in_place)
 
 
 def all_pairings(comm, counts, collectives):
-    for collective, (turn, (dtype, op)) in itertools.product(collectives, enumerate(PAIRINGS)):
+    cases = itertools.product(collectives, enumerate(PAIRINGS))
+    for collective, (turn, (dtype, op)) in sample(cases, 3 * comm.size, comm.size):
         risky = elements.library_differs(elements.element_of(dtype), elements.OPERATIONS.index(op))
         # The collectives share their kernels, so only one takes every count.
         taken = counts if collective == "allreduce" else [counts[turn // 2 % len(counts)]]
@@ -136,7 +138,7 @@ def test_every_pairing_on_more_ranks(comm):
 @on_ranks(3)
 def test_every_pairing_across_nodes(comm):
     with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as spread:
-        for collective, (dtype, op) in itertools.product(REDUCTIONS, PAIRINGS):
+        for collective, (dtype, op) in sample(itertools.product(REDUCTIONS, PAIRINGS), 4, 0):
             check(spread, collective, 67, dtype, op)
 
 

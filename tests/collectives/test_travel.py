@@ -1,7 +1,7 @@
 """The engine tries other ways for a long call's bytes. Results don't depend on that, and what is forced stays."""
 
 import numpy as np
-from launch import duplicate, on_ranks
+from launch import THOROUGH, duplicate, on_ranks
 from oracle import check, ran
 
 import acoll
@@ -11,7 +11,7 @@ from acollpy.runtime.context import context_of
 THROUGH_A_TRIAL = 24
 
 
-@on_ranks(2, 3)
+@on_ranks(*(2, 3)[: 1 + THOROUGH])
 def test_every_way_gives_the_right_result(comm):
     tried = {"segment", "cma"} if "cma" in context_of(comm).single_copy else {"segment"}
     for row in (row for row in TABLE if row.moves_data):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,8 @@ SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
 # Slower builds, such as those with sanitizers, stretch every limit by this factor.
 PATIENCE = float(os.environ.get("TEST_PATIENCE", "1"))
+# Sweeps take every case, and not a sample.
+THOROUGH = bool(os.environ.get("TEST_THOROUGH"))
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 OVER_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
 
@@ -34,6 +37,13 @@ _COMMON = {
     "OPENBLAS_NUM_THREADS": "1",
     "XDG_CONFIG_HOME": str(TESTS / "no-such-folder"),  # Keeps out a table that the user has saved.
 }
+
+
+def sample(cases, one_in, seed):
+    """A share of the cases, in order. It is the same on all ranks; jobs with other seeds take others."""
+    cases = list(cases)
+    taken = random.Random(seed).sample(range(len(cases)), len(cases) if THOROUGH else -(-len(cases) // one_in))
+    return [cases[k] for k in sorted(taken)]
 
 
 @functools.cache
