@@ -40,7 +40,8 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
 }
 
 static bool by_segment(struct context *context, const struct call *call) {
-    bool whole = folds_in_one_shot(context, call);
+    /* Without bulk buffers the vector fits a slot, but its slices, rounded up, may not. */
+    bool whole = folds_in_one_shot(context, call) || !context->bulks;
     size_t members = (size_t)context->member_count,
            piece = whole ? OUTBOX_BYTES / 2 : OUTBOX_BYTES / members / 64 * 64 * members;
     for (size_t done = 0; done < call->bytes; done += piece)

@@ -143,7 +143,9 @@ static bool run_empty(struct context *context, const struct call *call) {
 }
 
 static bool run_linear(struct context *context, const struct call *call) {
-    if (context->areas && !(row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_signal(context)))
+    struct call exact = *call; /* a receiver waits for all that it has room for */
+    exact.takes_less = false;
+    if (context->areas && !(row_is_pairwise(row_of(call)) ? pairs_compare(context, &exact) : step_signal(context)))
         return false;
     return linear_run(context, call);
 }

@@ -1,6 +1,7 @@
 #include "engine/request.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 
 #include "core/wait.h"
@@ -17,6 +18,7 @@ struct request_hooks request_hooks;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct queue *_Atomic busy;
 static struct request *_Atomic finished;
+static _Atomic int retiring; /* requests that may be known as complete, but aren't among the finished yet */
 static struct {
     pthread_cond_t work, vacancy;
     int count, waiting, hosting; /* threads; those that wait to become the one that polls; those in host steps */
@@ -114,14 +116,19 @@ static enum drive drive(struct queue *queue, bool may_block, struct queue **next
     else if (!request->has_run)
         moved = resume(request);
     bool complete = request->has_run && !request->has_host_step;
-    if (complete && request->completing)
+    bool tells = complete && request->completing;
+    if (tells) {
+        retiring++;
         request->completing(request);
+    }
     driving = level.outer;
     pthread_mutex_lock(&lock);
     queue->driven = false;
     *next = queue->next;
     if (complete)
         retire(queue, request);
+    if (tells)
+        retiring--;
     return moved ? DRIVE_MOVED : DRIVE_STUCK;
 }
 
@@ -145,6 +152,7 @@ static void *serve(void *unused);
 static void forget_threads(void) {
     pthread_mutex_init(&lock, NULL);
     busy = NULL;
+    retiring = 0;
     threads.stopped = true;
     threads.resuming = false;
 }
@@ -294,6 +302,8 @@ void request_start_in_library(struct request *request) { resume(request); }
 
 struct request *requests_take_done(void) {
     struct request *oldest = NULL;
+    while (retiring)
+        sched_yield();
     if (!atomic_load_explicit(&finished, memory_order_relaxed))
         return NULL;
     pthread_mutex_lock(&lock);

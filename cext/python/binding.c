@@ -1,5 +1,6 @@
 #include "python/binding.h"
 
+#include "engine/connect.h"
 #include "python/reach.h"
 
 struct binding *bindings[BUCKETS];
@@ -15,6 +16,7 @@ static bool has_key;
 
 static void release(struct context *context) {
     mpi_handle network = context->status.network;
+    connect_finish(context);
     context_close(context);
     context->status.network = 0;
     if (network && mpi.running)

@@ -2,14 +2,21 @@
 
 #include "core/wait.h"
 
+/* The library and the request both own it: MPICH lets go at MPI_Request_free, also of a request that is in flight. */
+struct twin_outcome {
+    int code;
+    _Atomic int owners;
+};
+
 static int query(void *outcome, mpi_status *status) {
     mpi.Status_set_elements(status, mpi.is.byte, 0);
     mpi.Status_set_cancelled(status, 0);
-    return *(int *)outcome;
+    return ((struct twin_outcome *)outcome)->code;
 }
 
 static int release(void *outcome) {
-    free(outcome);
+    if (--((struct twin_outcome *)outcome)->owners == 0)
+        free(outcome);
     return 0;
 }
 
@@ -20,15 +27,17 @@ static int cancel(void *outcome, int complete) {
 
 static void complete_twin(struct request *request) {
     struct posted *posted = (struct posted *)((char *)request - offsetof(struct posted, request));
-    *posted->twin_outcome = request->failed ? mpi.is.other_error : 0;
+    posted->twin_outcome->code = request->failed ? mpi.is.other_error : 0;
     if (mpi.running)
         mpi.Grequest_complete(posted->twin);
+    release(posted->twin_outcome);
 }
 
 PyObject *mpi_request_for(struct posted *posted) {
-    int *outcome = calloc(1, sizeof *outcome);
+    struct twin_outcome *outcome = malloc(sizeof *outcome);
     if (!outcome)
         return PyErr_NoMemory();
+    *outcome = (struct twin_outcome){.owners = 2};
     int code = mpi.Grequest_start(query, release, cancel, outcome, &posted->twin);
     if (code) {
         free(outcome);

@@ -287,7 +287,15 @@ static PyObject *finish_all(PyObject *module, PyObject *seconds) {
     Py_RETURN_NONE;
 }
 
+/* mpi4py holds the GIL through MPI_Finalize, and tasks need it. */
 static void finalising(void) {
+    if (requests_in_flight() && Py_IsInitialized()) {
+        PyGILState_STATE gil = PyGILState_Ensure();
+        PyThreadState *thread = PyEval_SaveThread();
+        finish_requests(false);
+        PyEval_RestoreThread(thread);
+        PyGILState_Release(gil);
+    }
     finish_requests(false);
     requests_stop_threads();
     binding_leave_all();

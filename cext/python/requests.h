@@ -14,7 +14,7 @@ struct posted {
     PyObject *action;      /* what its host step calls, if anything */
     PyObject *error;
     mpi_handle twin; /* see mpi_requests.h */
-    int *twin_outcome;
+    struct twin_outcome *twin_outcome;
     bool is_prepared, normalises;
     struct prepared prepared;
 };

@@ -155,3 +155,13 @@ def test_the_library_may_call_python_on_a_requests_fiber(comm):
             request.Wait()
             assert (theirs[0], ours[0]) == (2 * late + 2, 2)
     op.Free()
+
+
+@on_ranks(2)
+def test_a_buffer_is_the_programs_again_after_the_wait(comm):
+    wrapped = acoll.wrap(comm)
+    for turn in range(300):
+        data = bytearray(40_000)
+        wrapped.Ibcast(data, turn % 2).Wait()
+        data.append(1)  # A BufferError while it is exported.
+        assert len(data) == 40_001

@@ -385,3 +385,17 @@ def test_a_call_that_nobody_waits_for_completes_before_the_exit():
 @pytest.mark.parametrize(("name", "words"), [("overlap", "mean gradient 1.5"), ("uneven", "last rank 1")])
 def test_examples(name, words, request):
     assert words in mpiexec(2, request.config.rootpath / "examples" / "training" / f"{name}.py").stdout
+
+
+def test_a_first_call_that_nobody_waits_for_completes_in_finalize():
+    source = """
+        import numpy as np, acoll
+        from mpi4py import MPI
+        comm, value = MPI.COMM_WORLD, np.full(10, 7.0 - MPI.COMM_WORLD.rank)
+        request = acoll.ibcast(comm, value)
+        if comm.rank == 1:
+            request.wait()
+            assert (value == 7).all()
+        MPI.Finalize()
+    """
+    python(2, source)

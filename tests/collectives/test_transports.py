@@ -110,3 +110,9 @@ def test_many_ranks_reduce_in_two_levels(comm):
         arrived = time.monotonic()
         acoll.barrier(comm)
         assert time.monotonic() >= comm.bcast(arrived, late)
+
+
+@on_ranks(17)
+def test_a_scan_whose_slices_outgrow_a_slot_needs_no_bulk_buffers(comm):
+    for collective in ("scan", "exscan"):
+        check(comm, collective, 260, "f8")

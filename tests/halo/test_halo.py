@@ -263,7 +263,7 @@ def test_without_the_engine_the_library_carries_the_rows():
         import numpy, pytest
         from mpi4py import MPI
         sys.platform = "darwin"
-        partition = runpy.run_path("mpi/test_halo.py")["Partition"](MPI.COMM_WORLD)
+        partition = runpy.run_path("halo/test_halo.py")["Partition"](MPI.COMM_WORLD)
         assert "acollpy._engine" not in sys.modules
         for shape in [(), (0,), (2, 3)]:
             partition.check(shape)

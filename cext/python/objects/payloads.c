@@ -164,6 +164,7 @@ static bool run_stages(struct session *session, const struct traffic *traffic, s
                 (!rest.stages || allocate_parts(session, traffic));
     for (int stage = 0; done && stage < rest.stages; stage++)
         done = run_stage(session, traffic, stage, room);
+    remote_end_call(session->binding->context);
     return done;
 }
 
