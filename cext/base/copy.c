@@ -1,17 +1,29 @@
 #include "base/copy.h"
 
+#include <stdatomic.h>
 #include <stdint.h>
+
+static _Atomic bool by_memcpy;
+
+void copy_prefer_memcpy(bool preferred) { atomic_store_explicit(&by_memcpy, preferred, memory_order_relaxed); }
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 
 /* From about 2 KiB glibc uses `rep movsb`, which on AMD's Zen 3 runs ten times slower than this loop when the two
- * addresses are nearly equal modulo 4 KiB, as those of NumPy arrays often are. */
+ * addresses are nearly equal modulo 4 KiB, as those of NumPy arrays often are. On Intel's Skylake it is twice as
+ * fast within the cache. */
 __attribute__((target("avx2"))) static inline void copy_avx2(char *to, const char *from, size_t bytes, bool stream) {
+    enum { AHEAD = 1024 };
     memcpy(to, from, 64);
     size_t done = 64 - ((uintptr_t)to & 63);
     for (; done + 128 <= bytes; done += 128) {
         __m256i lanes[4];
+        for (size_t at = done + AHEAD; at < done + AHEAD + 128 && done + AHEAD + 128 <= bytes; at += 64) {
+            __builtin_prefetch(from + at);
+            if (!stream)
+                prefetch_to_write(to + at);
+        }
         for (int k = 0; k < 4; k++)
             lanes[k] = _mm256_loadu_si256((const __m256i *)(from + done + 32 * k));
         for (int k = 0; k < 4; k++) {
@@ -33,7 +45,7 @@ __attribute__((target("avx2"))) static void copy_streaming(char *to, const char 
 }
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream) {
-    if (!__builtin_cpu_supports("avx2"))
+    if (!__builtin_cpu_supports("avx2") || (!stream && atomic_load_explicit(&by_memcpy, memory_order_relaxed)))
         memcpy(to, from, bytes);
     else if (stream)
         copy_streaming(to, from, bytes);

@@ -9,6 +9,9 @@ static inline bool copy_should_stream(size_t bytes) { return bytes >= 12 << 20; 
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream);
 
+/* Whether copy_long leaves ordinary stores to the C library. It holds for the process, and affects only the speed. */
+void copy_prefer_memcpy(bool preferred);
+
 /* Orders streaming stores before whatever tells another thread of them. */
 void copy_fence(void);
 

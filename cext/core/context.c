@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "os/process.h"
 
 enum { KEPT_SCRATCH = 32 << 20 };
 
@@ -76,7 +77,7 @@ uint32_t context_take_area(struct context *context, struct node *node) {
 
 /* `peers` members have seen the area. */
 static void give_back_area(struct context *context, int peers) {
-    if (context->mine && context->node->pid == getpid())
+    if (context->mine && context->node->pid == process_id())
         arena_give_back(&context->node->arena, context->mine, area_bytes(most_members(context)), context->own_bulk,
                         peers);
     free(context->members);
@@ -170,7 +171,7 @@ int context_absent(struct context *context, int *ranks) {
 }
 
 void context_leave(struct context *context) {
-    if (context->mine && context->node->pid == getpid()) /* a forked child doesn't speak for its parent */
+    if (context->mine && context->node->pid == process_id()) /* a forked child doesn't speak for its parent */
         atomic_store_explicit(&context->mine->left, 1, memory_order_release);
 }
 
@@ -186,7 +187,7 @@ void context_close(struct context *context) {
         free_scratch(&context->scratch[k]);
     free(context->lessons);
     context_leave(context);
-    bool attached = context->areas && context->node->pid == getpid();
+    bool attached = context->areas && context->node->pid == process_id();
     if (attached)
         pthread_mutex_lock(&context_closing);
     for (int k = 0; attached && k < context->member_count; k++)

@@ -5,8 +5,9 @@
 #include "base/copy.h"
 #include "os/clock.h"
 
-/* The last way is the best of the others, with the other kind of stores into the output. */
-enum { WAY_USUAL, WAY_STREAMED_SEGMENT, WAY_SEGMENT, WAY_OTHER_OUTPUT, WAYS };
+/* The last two are the best of those before them: with the other copy routine, and with the other kind of stores into
+ * the output. */
+enum { WAY_USUAL, WAY_STREAMED_SEGMENT, WAY_SEGMENT, WAY_OTHER_COPY, WAY_OTHER_OUTPUT, WAYS };
 
 /* In a trial each way gets a call to settle the caches, and then those that count. */
 enum { SAMPLES = 3, TURN = 1 + SAMPLES, FIRST_TRIAL = 4, SECOND_TRIAL = 256, TRIAL_EVERY = 2048 };
@@ -28,6 +29,7 @@ struct lesson {
     struct cost costs[WAYS];
     struct travel ways[WAYS];
     int best;
+    bool by_memcpy; /* as in the best way of the latest trial, from which the next one starts */
 };
 
 struct lessons {
@@ -62,12 +64,13 @@ static uint64_t since_trial(uint64_t calls) {
 }
 
 static struct travel way_to_try(const struct lesson *lesson, int way, struct travel usual) {
-    if (way == WAY_OTHER_OUTPUT) {
+    if (way >= WAY_OTHER_COPY) {
         struct travel travel = lesson->ways[best_of(lesson, way)];
-        travel.streams_output = !travel.streams_output;
+        travel.by_memcpy ^= way == WAY_OTHER_COPY;
+        travel.streams_output ^= way == WAY_OTHER_OUTPUT;
         return travel;
     }
-    return (struct travel){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, usual.streams_output};
+    return (struct travel){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, usual.streams_output, lesson->by_memcpy};
 }
 
 static bool learn(struct context *context, struct lesson *lesson, size_t bytes) {
@@ -77,8 +80,10 @@ static bool learn(struct context *context, struct lesson *lesson, size_t bytes) 
     if (calls < FIRST_TRIAL)
         return false;
     if (since >= (uint64_t)ways * TURN) {
-        if (since == (uint64_t)ways * TURN)
+        if (since == (uint64_t)ways * TURN) {
             lesson->best = best_of(lesson, ways);
+            lesson->by_memcpy = lesson->ways[lesson->best].by_memcpy;
+        }
         context->travel = lesson->ways[lesson->best];
         return false;
     }
@@ -103,6 +108,7 @@ bool travel_begin(struct context *context, const struct call *call, const struct
         before->period = least(before->period, now_ns() - context->lessons->started);
     context->lessons->timed = NULL;
     bool timed = learn(context, lesson, bytes);
+    copy_prefer_memcpy(context->travel.by_memcpy);
     if (!choice->adapts)
         context->travel.avoids_cma = choice->avoids_cma;
     return timed;

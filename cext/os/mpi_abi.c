@@ -2,9 +2,9 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "os/mark.h"
+#include "os/process.h"
 
 struct mpi mpi;
 static bool found, left;
@@ -32,7 +32,7 @@ void mpi_progress(void) {
 
 void mpi_leave(void) {
     mpi_status status;
-    if (left || watcher != getpid())
+    if (left || watcher != process_id())
         return;
     bool bound = mpi.running;
     if (bound && mpi.finalising)
@@ -58,12 +58,12 @@ void mpi_watch(intptr_t comm_self) {
     int key;
     if (!watcher && !mpi.Comm_create_keyval(mpi_never_copy, on_finalize, &key, NULL) &&
         !mpi.Comm_set_attr((mpi_handle)comm_self, key, NULL))
-        watcher = getpid();
+        watcher = process_id();
 }
 
 bool mpi_is_active(void) {
     int started, ended;
-    return found && !left && (!watcher || watcher == getpid()) && !mpi.Initialized(&started) && started &&
+    return found && !left && (!watcher || watcher == process_id()) && !mpi.Initialized(&started) && started &&
            !mpi.Finalized(&ended) && !ended;
 }
 

@@ -8,7 +8,7 @@ import acoll
 from acollpy.model.collectives import TABLE
 from acollpy.runtime.context import context_of
 
-THROUGH_A_TRIAL = 24
+THROUGH_A_TRIAL = 26
 
 
 @on_ranks(*(2, 3)[: 1 + THOROUGH])
