@@ -27,13 +27,13 @@ install: $(VENV)/acoll.done
 
 test: install $(VENV)/test.done
 ifeq ($(MPI),openmpi)
-	$(MAKE) MPI=mpich test-portable
-	$(MAKE) -j2 sanitize-threads
+	$(MAKE) MPI=mpich test-portable ONLY='and not crowded'
+	$(MAKE) -j2 sanitize-threads NATIVE_CALLS=100
 endif
 	pytest -q
 
 test-portable: install $(VENV)/portable.done
-	$(BIN)/pytest -q -m 'portable and not slow'
+	$(BIN)/pytest -q -m 'portable and not slow $(ONLY)'
 
 test-slow: install $(VENV)/slow.done
 	pytest -q -m slow

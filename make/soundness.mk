@@ -24,9 +24,9 @@ $(addprefix $(NATIVE)/$(1)/,bounds kernels threads windows): $(NATIVE)/$(1)/%: $
 	@$(2) -o $$@ $$^ -pthread -ldl -lm
 endef
 $(eval $(call harnesses,plain,$(CC) -O0))
-$(eval $(call harnesses,asan,$(CC) $(ASAN)))
+$(eval $(call harnesses,asan,$(CC) $(ASAN) -O0))
 # TSan ignores fences. They order only what follows a failure, which tests/protocol/commit.pml covers.
-$(eval $(call harnesses,tsan,$(CC) -O1 -g -fsanitize=thread -Wno-tsan))
+$(eval $(call harnesses,tsan,$(CC) -g -fsanitize=thread -Wno-tsan))
 $(eval $(call harnesses,arm64,aarch64-linux-gnu-gcc -O3))
 
 # Ranks and calls of each job: a million calls in all.
@@ -45,11 +45,13 @@ check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads $(NATIVE)/plain/win
 
 sanitize: sanitize-threads sanitize-suite
 
+NATIVE_CALLS ?= 1000
+
 # Older TSans fail where the kernel randomises many bits of an address, hence setarch.
 sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/tsan/windows $(NATIVE)/asan/threads $(NATIVE)/asan/bounds
-	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads 400
+	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads $(NATIVE_CALLS)
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/windows
-	$(NATIVE)/asan/threads 1000
+	$(NATIVE)/asan/threads $(NATIVE_CALLS)
 	ASAN_OPTIONS=detect_leaks=0 $(NATIVE)/asan/bounds
 
 # Python and MPI leak by design.

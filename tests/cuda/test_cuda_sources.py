@@ -37,7 +37,7 @@ def compile_for(nvrtc, architecture, source):
     return log.value.decode(), ptx.value.decode()
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_compiles_with_a_small_stack_and_keeps_subnormals(file, architecture):
     folder, (struct, packed, types) = toolkit("cuda_nvrtc/lib"), FILES[file]

@@ -130,6 +130,7 @@ def test_one_worker_takes_torchs_own_steps_however_the_model_is_partitioned(comm
         assert swamp.events["table rows pulled"] == swamp.events["table rows pushed"] == 2 * len(set().union(*used))
 
 
+@pytest.mark.slow
 @on_ranks(3)
 def test_the_torch_cnn_reaches_90_percent(comm):
     assert train(comm, 3, f"ps --servers 2 --epochs 2 --model {MODELS}/torch_cnn.py").test_accuracy >= 0.9

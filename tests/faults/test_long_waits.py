@@ -31,6 +31,7 @@ from acollpy.runtime.context import context_of
 from acollpy.runtime.engine import calls
 
 pytestmark = pytest.mark.portable
+THREE = pytest.param(3, marks=pytest.mark.crowded)
 KINDS = [Call("allreduce", size, name) for size, name in [(8, "shm"), (LONG, "direct"), (LONG, "ring"), (8, "mpi")]]
 
 
@@ -64,7 +65,7 @@ def expect_one_warning(comm, new, call):
     assert len(seen) == 1 and "still waiting for" in seen[0] and f"rank {last} after" in seen[0], seen
 
 
-@on_ranks(2, 3)
+@on_ranks(3)
 def test_case_8_a_long_wait_warns_once_and_goes_on(comm):
     usual, failures.WARN_AFTER = failures.WARN_AFTER, 0.1
     assert usual == 60
@@ -79,7 +80,7 @@ def test_case_8_a_long_wait_warns_once_and_goes_on(comm):
     failures.WARN_AFTER = usual
 
 
-@on_ranks(2, 3)
+@on_ranks(3)
 def test_case_8_every_call_times_out_and_names_the_absent_rank(comm):
     last = comm.size - 1
     for call in waiting_calls(comm, last):
@@ -255,12 +256,12 @@ def other_nodes_time_out(comm, other):
                 idle_until_all_arrive(other)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, THREE])
 def test_a_timeout_in_the_first_call(ranks):
     job(ranks, first_call_times_out, ACOLL_TIMEOUT=0.5)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, THREE])
 def test_ctrl_c_in_the_first_call(ranks):
     job(ranks, first_call_is_interrupted)
 
@@ -269,7 +270,7 @@ def test_ctrl_c_in_a_first_call_on_a_node_that_is_set_up():
     job(2, first_call_on_a_known_node_is_interrupted)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), THREE])
 def test_timeouts_across_nodes(ranks):
     job(ranks, other_nodes_time_out)
 

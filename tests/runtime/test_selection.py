@@ -6,8 +6,8 @@ from launch import duplicate, on_ranks
 from oracle import check, counts
 
 import acoll
-from acollpy.model.collectives import COLLECTIVES, REDUCTIONS
-from acollpy.model.reference import combine
+from acollpy.model.collectives import BY_NAME, COLLECTIVES, REDUCTIONS
+from acollpy.model.reference import Layout
 
 
 def shifted(plan, step=1):
@@ -145,13 +145,14 @@ def test_reproducible_sums_are_those_in_rank_order(comm):
         with duplicate(comm, ACOLL_REPRODUCIBLE=1, ACOLL_RANKS_PER_NODE=per_node) as exact:
             for dtype, count in (("f4", 5 * n), ("f2", 900 * n), ("f8", 50_000 * n)):
                 terms = np.random.default_rng(count).standard_normal((n, count)).astype(dtype)
-                wanted = combine(list(terms), "SUM")
                 for collective in REDUCTIONS:
-                    mine = np.split(wanted, n)[comm.rank] if collective == "reduce_scatter_block" else wanted
+                    row = BY_NAME[collective]
+                    layout = Layout(row, comm.rank, n, count // row.blocks_in_size(n))
+                    wanted = layout.expected(lambda source, start, count, terms=terms: terms[source, start:][:count])
                     for algorithm in [None, *acoll.algorithms(collective, exact)]:
-                        result = np.zeros_like(mine)
-                        getattr(acoll, collective)(exact, terms[comm.rank], result, algorithm=algorithm)
-                        assert np.array_equal(result, mine) or (collective == "reduce" and comm.rank)
+                        arrays = [terms[comm.rank], np.zeros(layout.lengths[1], dtype)]
+                        getattr(acoll, collective)(exact, *layout.arguments(arrays, None, None), algorithm=algorithm)
+                        assert all(np.array_equal(arrays[1], part) for part in wanted), (collective, algorithm)
             for algorithm in ("ring", "mpi"):
                 with pytest.raises(ValueError, match="ACOLL_REPRODUCIBLE"):
                     check(exact, "allreduce", 5, algorithm=algorithm)

@@ -105,7 +105,7 @@ def on_ranks(*counts, env=None, timeout=120):
     import pytest
 
     def decorate(function):
-        @pytest.mark.parametrize("ranks", counts)
+        @pytest.mark.parametrize("ranks", [pytest.param(n, marks=[pytest.mark.crowded] * (n > 2)) for n in counts])
         def test(request, ranks):
             if (test, ranks) not in _outcomes:
                 _launch(_companions(request, test, ranks), ranks, request.path, env)
