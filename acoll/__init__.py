@@ -13,8 +13,11 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'acoll' has no attribute {name!r}")
-        globals()[name] = found = getattr(_acollpy, name)
-        return found
+        # CPython caches no lookup in a module with this function, which adds a tenth to a short call.
+        if name in _acollpy._COLLECTIVES:
+            globals().update({each: getattr(_acollpy, each) for each in __all__})
+            globals().pop("__getattr__", None)
+        return globals().setdefault(name, getattr(_acollpy, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

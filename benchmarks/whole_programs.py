@@ -97,7 +97,7 @@ def race(jobs: list[Job], name: str, turns: int) -> float:
 
 def start_to_end(command: list[str]) -> float:
     started = time.perf_counter()
-    subprocess.run([*command, "-c", SHORTEST_JOB], check=True, timeout=120)
+    subprocess.run([*command, "-c", SHORTEST_JOB], check=True, cwd=Path(__file__).parent, timeout=120)
     return time.perf_counter() - started
 
 
@@ -123,7 +123,8 @@ def main() -> None:
         gains = [race(jobs, name, options.turns) for name in jobs[0].names if options.only in name]
         for job in jobs:
             job.end()
-    print(f"| geometric mean | | | **{statistics.geometric_mean(gains):.2f}** | |")
+    if gains:
+        print(f"| geometric mean | | | **{statistics.geometric_mean(gains):.2f}** | |")
     if options.start_up:
         timers = [lambda command=command: start_to_end(command) for command in commands]
         show("a job of one `Allreduce`, start to end", in_turns(timers, options.turns // 2))

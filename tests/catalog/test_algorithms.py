@@ -44,9 +44,8 @@ def test_a_schedule_verifies_on_1_to_33_ranks(collective, name):
     assert all(report.ordered for report in reports) == spec.algorithm.ordered
 
 
-@pytest.mark.parametrize(
-    ("collective", "name"), [pytest.param(*s, marks=[pytest.mark.slow] * (s[0] != "alltoall")) for s in SCHEDULES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("collective", "name"), SCHEDULES)
 def test_a_schedule_verifies_on_96_and_192_ranks(collective, name):
     for topology in (Topology.regular(96), Topology.regular(192, 24)):
         assert len(check(catalog.parse(collective, name), topology, root=77).ranks) == topology.size

@@ -72,7 +72,7 @@ def run_streams(argument, *tool):
 @pytest.mark.parametrize(
     ("ranks", "gpus", "cases"),
     [
-        pytest.param(2, 1, [*ANYWHERE[:-1], *LONG], id="one GPU"),
+        pytest.param(2, 1, [*ANYWHERE[:-1], *LONG], id="one GPU", marks=pytest.mark.slow),
         pytest.param(3, 3, [*ANYWHERE, *SEPARATE, NODES], id="a GPU each"),
         pytest.param(
             4, 2, [ANYWHERE[0], ANYWHERE[7], *ANYWHERE[11:], NODES], id="two to a GPU", marks=pytest.mark.slow

@@ -36,6 +36,7 @@ def test_held_out_images_have_every_digit_and_none_is_trained_on():
     assert len({image.tobytes() for part in parts for image in part.images}) == 5000
 
 
+@pytest.mark.slow
 @on_ranks(5)
 def test_each_way_reaches_90_percent(comm):
     for ranks, flags, workers in (4, "sync", 4), (5, "ps --servers 2", 3), (5, "swamp", 4):

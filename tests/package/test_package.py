@@ -19,7 +19,8 @@ assert list(x - MPI.COMM_WORLD.rank) == [0, 2]
 
 
 def test_importing_starts_nothing():
-    program = "import sys, acoll; print(sorted({'mpi4py.MPI', 'torch', 'cupy', 'matplotlib'} & sys.modules.keys()))"
+    heavy = {"mpi4py.MPI", "torch", "cupy", "matplotlib"}
+    program = f"import sys; from acoll import *; print(sorted({heavy} & sys.modules.keys()))"
     assert run([sys.executable, "-c", program]).stdout == "[]\n"
 
 

@@ -38,6 +38,7 @@ def test_explain_agrees_with_the_call_on_both_sides_of_each_bound(comm):
         assert check(comm, "alltoall", size, "u1")[0] == acoll.explain(comm, "alltoall", size).algorithm
 
 
+@pytest.mark.slow
 @on_ranks(17)
 def test_small_blocks_of_many_ranks_across_nodes_take_parallel_split(comm):
     with duplicate(comm, ACOLL_RANKS_PER_NODE=1) as spread:

@@ -101,11 +101,17 @@ _outcomes = {}
 
 
 def on_ranks(*counts, env=None, timeout=120):
-    """Each function gets its own duplicate of COMM_WORLD. `timeout` is its share of the job's limit."""
+    """Each function gets its own duplicate of COMM_WORLD. `timeout` is its share of the job's limit.
+
+    Counts above 4 are for the slow tier, but for the smallest.
+    """
     import pytest
 
+    def marks(ranks):
+        return [pytest.mark.crowded] * (ranks > 2) + [pytest.mark.slow] * (ranks > max(4, min(counts)))
+
     def decorate(function):
-        @pytest.mark.parametrize("ranks", [pytest.param(n, marks=[pytest.mark.crowded] * (n > 2)) for n in counts])
+        @pytest.mark.parametrize("ranks", [pytest.param(n, marks=marks(n)) for n in counts])
         def test(request, ranks):
             if (test, ranks) not in _outcomes:
                 _launch(_companions(request, test, ranks), ranks, request.path, env)

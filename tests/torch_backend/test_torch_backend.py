@@ -62,13 +62,17 @@ def outcome(job):
         return done, os.listdir(folder)
 
 
-@pytest.mark.parametrize(("job", "scenario"), [(job, scenario) for job in JOBS for scenario in JOBS[job][1]])
+def case(job, *more):
+    return pytest.param(job, *more, marks=[pytest.mark.slow] * job.startswith("two nodes"))
+
+
+@pytest.mark.parametrize(("job", "scenario"), [case(job, scenario) for job in JOBS for scenario in JOBS[job][1]])
 def test_scenario(job, scenario):
     done, passed = outcome(job)
     assert scenario in passed, done.stdout
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [case(job) for job in JOBS])
 def test_clean_shutdown(job):
     done, _ = outcome(job)
     assert done.returncode == 0 and "Traceback" not in done.stdout, done.stdout
