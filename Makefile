@@ -16,7 +16,7 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export PRTE_MCA_rmaps_default_mapping_policy ?= :oversubscribe
 export OMPI_MCA_rmaps_base_oversubscribe ?= 1
 
-.PHONY: demo install test test-portable test-slow lint format clean
+.PHONY: demo install prepare test test-portable test-slow lint format clean
 
 demo: install
 	$(LIMIT) 300 mpiexec -n 2 python examples/cg.py
@@ -31,6 +31,11 @@ ifeq ($(MPI),openmpi)
 	$(MAKE) -j2 sanitize-threads NATIVE_CALLS=100
 endif
 	pytest -q
+
+# The part of `test` that doesn't touch .venv, so that it can run beside `lint`.
+prepare:
+	$(MAKE) MPI=mpich .venv-mpich/acoll.done .venv-mpich/portable.done
+	$(MAKE) $(SANITIZED_HARNESSES)
 
 test-portable: install $(VENV)/portable.done
 	$(BIN)/pytest -q -m 'portable and not slow $(ONLY)'

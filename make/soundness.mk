@@ -46,9 +46,10 @@ check-native: $(NATIVE)/plain/bounds $(NATIVE)/plain/threads $(NATIVE)/plain/win
 sanitize: sanitize-threads sanitize-suite
 
 NATIVE_CALLS ?= 1000
+SANITIZED_HARNESSES := $(addprefix $(NATIVE)/,tsan/threads tsan/windows asan/threads asan/bounds)
 
 # Older TSans fail where the kernel randomises many bits of an address, hence setarch.
-sanitize-threads: $(NATIVE)/tsan/threads $(NATIVE)/tsan/windows $(NATIVE)/asan/threads $(NATIVE)/asan/bounds
+sanitize-threads: $(SANITIZED_HARNESSES)
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads $(NATIVE_CALLS)
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/windows
 	$(NATIVE)/asan/threads $(NATIVE_CALLS)

@@ -6,20 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acollpy.model.elements import ELEMENTS, OPERATIONS
-
-_UFUNCS: dict[str, np.ufunc] = {
-    "SUM": np.add,
-    "PROD": np.multiply,
-    "MIN": np.minimum,
-    "MAX": np.maximum,
-    "LAND": np.logical_and,
-    "LOR": np.logical_or,
-    "LXOR": np.logical_xor,
-    "BAND": np.bitwise_and,
-    "BOR": np.bitwise_or,
-    "BXOR": np.bitwise_xor,
-    "AVG": np.add,
-}
+from acollpy.model.reference import UFUNCS
 
 
 def _is_half(element: int) -> bool:
@@ -74,7 +61,7 @@ def combine(rows: NDArray[Any], op: int) -> NDArray[Any]:
     result: NDArray[Any] = rows[0]
     with np.errstate(all="ignore"):
         for row in rows[1:]:
-            _UFUNCS[OPERATIONS[op]](result, row, out=result)
+            UFUNCS[OPERATIONS[op]](result, row, out=result)
     if OPERATIONS[op] == "AVG":
         divide(result, len(rows))
     return result
