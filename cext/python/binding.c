@@ -121,7 +121,11 @@ static struct binding *create(int rank, int size, mpi_handle handle) {
 /* The attribute has the reference. */
 static struct binding *attach(mpi_handle handle, int rank, int size, enum binding_state state) {
     binding_reap();
-    struct binding *binding = create(rank, size, handle);
+    struct binding *binding = create(rank, size, handle), *other = binding ? binding_of_handle(handle) : NULL;
+    if (other) { /* another thread was quicker; both calls above may run Python code, and so let it in */
+        Py_DECREF((PyObject *)binding);
+        return other;
+    }
     int code = has_key ? 0 : mpi.Comm_create_keyval(mpi_never_copy, on_free, &attribute_key, NULL);
     has_key = !code;
     if (binding && (code || (code = mpi.Comm_set_attr(handle, attribute_key, binding)))) {
@@ -162,8 +166,6 @@ static bool make_for(PyObject *comm, bool strict, bool own, struct binding **bin
     mpi.Comm_rank(handle, &rank);
     if (strict && !between_groups && (reached = dropin_reaches(handle)) < 0)
         return false;
-    if ((*binding = binding_known(comm))) /* another thread was quicker */
-        return true;
     return (*binding = between_groups || !reached ? attach(handle, 0, 1, BINDING_LIBRARY)
                                                   : attach(handle, rank, size, BINDING_NEW));
 }

@@ -41,12 +41,15 @@ static inline struct binding **binding_bucket(mpi_handle handle) {
 }
 
 /* Of an mpi4py communicator. NULL if it has none yet. */
-static inline struct binding *binding_known(PyObject *comm) {
-    mpi_handle handle = mpi_read_handle(py.comm_handle(comm));
+static inline struct binding *binding_of_handle(mpi_handle handle) {
     struct binding *binding = *binding_bucket(handle);
     while (binding && (binding->handle != handle || !handle))
         binding = binding->next;
     return binding;
+}
+
+static inline struct binding *binding_known(PyObject *comm) {
+    return binding_of_handle(mpi_read_handle(py.comm_handle(comm)));
 }
 
 /* A local look-up, which makes a new binding if need be. `*binding` is borrowed, and NULL if the library gets the
