@@ -25,9 +25,11 @@ demo: install
 
 install: $(VENV)/acoll.done
 
+ON_BOTH := $(addprefix tests/,api collectives dropin objects $(addprefix faults/test_,living_together.py mismatch.py stress.py))
+
 test: install $(VENV)/test.done
 ifeq ($(MPI),openmpi)
-	$(MAKE) MPI=mpich test-portable ONLY='and not crowded'
+	$(MAKE) MPI=mpich test-portable ONLY='and not crowded' TESTS='$(ON_BOTH)'
 	$(MAKE) -j2 sanitize-threads NATIVE_CALLS=100
 endif
 	pytest -q
@@ -38,7 +40,7 @@ prepare:
 	$(MAKE) $(SANITIZED_HARNESSES)
 
 test-portable: install $(VENV)/portable.done
-	$(BIN)/pytest -q -m 'portable and not slow $(ONLY)'
+	$(BIN)/pytest -q -m 'portable and not slow $(ONLY)' $(TESTS)
 
 test-slow: install $(VENV)/slow.done
 	pytest -q -m slow

@@ -182,6 +182,7 @@ def test_the_thread_level_is_asked_of_mpi_and_one_rank_prints(tmp_path):
     assert results.load(tmp_path / "r.json").machine["thread_level"] == "single"
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_in_a_report_and_resumes(tmp_path):
     pytest.importorskip("matplotlib")
     sweep = [sys.executable, BENCHMARKS / "sweep.py", "--launcher", shlex.join(launcher(0)[:-2]), "--output", tmp_path]

@@ -83,6 +83,7 @@ def test_a_communicator_takes_under_half_a_mebibyte_a_rank(comm):
         assert 0 < reserved() - before <= comm.size * (512 << 10)
 
 
+@pytest.mark.slow
 @on_ranks(17)
 def test_many_ranks_reduce_in_two_levels(comm):
     from acollpy.base import machine
@@ -112,6 +113,7 @@ def test_many_ranks_reduce_in_two_levels(comm):
         assert time.monotonic() >= comm.bcast(arrived, late)
 
 
+@pytest.mark.slow
 @on_ranks(17)
 def test_a_scan_whose_slices_outgrow_a_slot_needs_no_bulk_buffers(comm):
     for collective in ("scan", "exscan"):

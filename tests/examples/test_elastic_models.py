@@ -97,6 +97,7 @@ def test_a_checkpoint_has_torchs_names_and_refuses_another_model(tmp_path):
         checkpoint.load(tmp_path / "saved", 0, other.layout)
 
 
+@pytest.mark.slow
 @on_ranks(3)
 def test_one_worker_takes_torchs_own_steps_however_the_model_is_partitioned(comm):
     import torch

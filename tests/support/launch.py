@@ -103,12 +103,13 @@ _outcomes = {}
 def on_ranks(*counts, env=None, timeout=120):
     """Each function gets its own duplicate of COMM_WORLD. `timeout` is its share of the job's limit.
 
-    Counts above 4 are for the slow tier, but for the smallest.
+    The slow tier takes counts above 4, but for the smallest, and a count of 1 beside two others.
     """
     import pytest
 
     def marks(ranks):
-        return [pytest.mark.crowded] * (ranks > 2) + [pytest.mark.slow] * (ranks > max(4, min(counts)))
+        spare = ranks > max(4, min(counts)) or (ranks == 1 and len(counts) > 2)
+        return [pytest.mark.crowded] * (ranks > 2) + [pytest.mark.slow] * spare
 
     def decorate(function):
         @pytest.mark.parametrize("ranks", [pytest.param(n, marks=marks(n)) for n in counts])
