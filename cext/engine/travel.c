@@ -39,6 +39,7 @@ struct lessons {
 };
 
 static bool is_better(uint64_t ours, uint64_t theirs) { return ours + theirs / MARGIN < theirs; }
+static bool is_far_better(uint64_t ours, uint64_t theirs) { return ours + 3 * (theirs / MARGIN) < theirs; }
 
 /* The periods decide where they differ. Where the program's own work drowns the difference, the calls do. */
 static int best_of(const struct lesson *lesson, int count) {
@@ -91,6 +92,13 @@ static bool learn(struct context *context, struct lesson *lesson, size_t bytes) 
     if (since % TURN == 0) {
         lesson->ways[way] = way_to_try(lesson, way, context->travel);
         lesson->costs[way] = (struct cost){UINT64_MAX / 2, UINT64_MAX / 2};
+    }
+    /* A way that is behind on both counts after its first sample gets no more, since each one costs the program. */
+    int best = best_of(lesson, way);
+    struct cost ours = lesson->costs[way], theirs = lesson->costs[best];
+    if (since % TURN > 1 && is_far_better(theirs.call, ours.call) && is_better(theirs.period, ours.period)) {
+        context->travel = lesson->ways[best];
+        return false;
     }
     context->travel = lesson->ways[way];
     lessons->timed = since % TURN ? &lesson->costs[way] : NULL;
