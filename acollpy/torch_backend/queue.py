@@ -31,6 +31,7 @@ class Queue:
         self.timeouts, self._binding = Timeouts(context), context.binding
         self._threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         self._newest: Request | None = None
+        self._done = Work(None, [])
         self._in_task: int | None = None  # The thread.
 
     def drain(self) -> None:
@@ -50,14 +51,16 @@ class Queue:
 
     def start_directly(self, options: Any, outputs: list[Tensor], collective: str, arguments: Sequence[Any]) -> Work:
         """For arguments that are the memory of tensors on the host."""
-        if self._threaded and getattr(options, "asyncOp", True):
+        nonblocking = getattr(options, "asyncOp", True)
+        if self._threaded and nonblocking:
             return self._work(_POSTED[collective](self._binding, *arguments), outputs)
         try:
             _BLOCKING[collective](self._binding, *arguments)
         except Error as error:
             self.timeouts.reword(error)
             raise
-        return Work(None, outputs)
+        # A new Work costs as much as the rest of a short all_reduce, whose caller only waits for it.
+        return Work(None, outputs) if nonblocking or collective != "allreduce" else self._done
 
     def _work(self, request: Request | None, outputs: list[Tensor]) -> Work:
         work = Work(request, outputs)
