@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acollpy.model.elements import ELEMENTS, OPERATIONS
+from acollpy.model.elements import ELEMENTS, HALVES, OPERATIONS
 from acollpy.model.reference import UFUNCS
 
 
 def _is_half(element: int) -> bool:
-    return ELEMENTS[element] in ("float16", "bfloat16")
+    return ELEMENTS[element] in HALVES
 
 
 def read(raw: NDArray[np.uint8], element: int) -> NDArray[Any]:

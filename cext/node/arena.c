@@ -4,19 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* This much of what was given back last keeps its pages, for the next communicators. */
 enum { KEPT_BYTES = 2 << 20 };
 
-bool arena_has_file(const struct arena *arena) {
-    struct stat file;
-    return fstat(arena->fd, &file) == 0 && file.st_dev == arena->device && file.st_ino == arena->inode;
-}
+bool arena_has_file(const struct arena *arena) { return file_is(&arena->identity, arena->identity.fd); }
 
 bool arena_reserve(const struct arena *arena, const char *start, size_t bytes) {
-    return arena_has_file(arena) && posix_fallocate(arena->fd, start - arena->file, (off_t)bytes) == 0;
+    return arena_has_file(arena) && posix_fallocate(arena->identity.fd, start - arena->file, (off_t)bytes) == 0;
 }
 
 /* An area comes after its bulk buffers in the list, so this sees it before them, and a keeper's pages go last. */

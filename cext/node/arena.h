@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "node/segment.h"
+#include "os/mapping.h"
 
 struct extent {
     char *start;
@@ -15,8 +16,7 @@ struct extent {
 struct arena {
     pthread_mutex_t lock;
     char *file; /* where the whole file is mapped */
-    int fd;
-    uint64_t device, inode;
+    struct file_identity identity;
     char *next, *end;        /* what has never been taken */
     struct extent *returned; /* oldest first */
     size_t returned_count, returned_room;

@@ -61,9 +61,7 @@ static int map_file(struct node *node, int fd, size_t arena_bytes) {
     madvise(start, bytes, MADV_DONTDUMP);   /* a core dump would fill every hole */
     madvise(start, bytes, MADV_NOHUGEPAGE); /* and so would a huge page around each area */
     arena->file = start;
-    arena->fd = fd;
-    arena->device = file.st_dev;
-    arena->inode = file.st_ino;
+    arena->identity = (struct file_identity){file.st_dev, file.st_ino, fd};
     node->arena_bytes = arena_bytes;
     arena->next = node_arena(node, node->me);
     arena->end = arena->next + arena_bytes;
@@ -99,8 +97,9 @@ bool node_probe(struct node *node, int transport) {
     }
     if (transport == BY_XPMEM)
         return window_peek(next, where, &token) && token == process->token;
-    int fd =
-        file_reopen(&(struct file_identity){node->arena.device, node->arena.inode, process->segment_fd}, process->pid);
+    int fd = file_reopen(
+        &(struct file_identity){node->arena.identity.device, node->arena.identity.inode, process->segment_fd},
+        process->pid);
     if (fd < 0)
         return false;
     ssize_t got = pread(fd, &token, sizeof token, (const char *)&process->token - node->arena.file);
@@ -115,7 +114,7 @@ void node_destroy(struct node *node) {
     if (node->arena.file) {
         munmap(node->arena.file, node_file_bytes(node->count, node->arena_bytes));
         if (arena_has_file(&node->arena))
-            close(node->arena.fd);
+            close(node->arena.identity.fd);
     }
     free(node->arena.returned);
     free(node->peers);

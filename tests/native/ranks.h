@@ -30,7 +30,7 @@ static inline void nodes_create(struct node **nodes, int size, size_t bulks, uns
 static inline void nodes_destroy(struct node **nodes, int size) {
     for (int k = size - 1; k >= 0; k--) {
         if (k) {
-            close(nodes[k]->arena.fd);
+            close(nodes[k]->arena.identity.fd);
             nodes[k]->arena.file = NULL;
         }
         node_destroy(nodes[k]);
