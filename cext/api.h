@@ -116,7 +116,8 @@ int connect_advance(struct context *context);
 uint64_t connect_ticket(struct context *context, int rank);
 uint64_t connect_settings(void);
 uint64_t connect_file(const char *path);
-bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved);
+bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved,
+                   bool is_world);
 uintptr_t connect_open_channel(uintptr_t comm, const void *cell, void *cells, int bytes);
 bool connect_has_channels(void);
 

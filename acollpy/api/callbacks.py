@@ -6,7 +6,7 @@ import functools
 import os
 import pickle
 import sys
-from _thread import allocate_lock
+from _thread import _count, allocate_lock
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
@@ -85,6 +85,7 @@ def _bind() -> tuple[object, ...]:
     classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer, MPI.Request, MPI.Exception)
     atexit.register(_finish_requests, os.getpid())
     return (
+        _count,
         MPI.IN_PLACE,
         MPI.BOTTOM,
         (*ops, elements.AVG),

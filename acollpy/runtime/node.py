@@ -93,7 +93,7 @@ def set_up(bootstrap: Bootstrap, context: Any) -> Node:
         whole
         and bootstrap.size > 1
         and bootstrap.offers
-        and lib.connect_allow(engine, own_settings, found.stamp, *paths)
+        and lib.connect_allow(engine, own_settings, found.stamp, *paths, bootstrap.is_world)
     ):
         calls.offer_node(node, int(ffi.cast("intptr_t", engine)), node.choices)
     _abandoned.remove(engine)

@@ -109,16 +109,20 @@ static void form_groups(struct context *context) {
         context->group_count = groups;
 }
 
+struct area *context_area_of(const struct context *context, int peer, uint32_t area) {
+    size_t offset = (size_t)(area - 1) * GRAIN;
+    bool fits = offset + area_bytes(most_members(context)) <= context->node->arena_bytes;
+    return fits ? (struct area *)(node_arena(context->node, peer) + offset) : NULL;
+}
+
 static bool add_member(struct context *context, int rank, int peer, uint32_t area) {
     struct node *node = context->node;
     int k = context->member_count;
-    size_t offset = (size_t)(area - 1) * GRAIN;
-    if (k == most_members(context) || offset + area_bytes(most_members(context)) > node->arena_bytes)
+    if (k == most_members(context) || !(context->areas[k] = context_area_of(context, peer, area)))
         return context_fail(context, FAULT_CORRUPT, rank, 0);
     context->members[k].rank = rank;
     context->members[k].peer = &node->peers[peer];
     context->members[k].arena = node_arena(node, peer);
-    context->areas[k] = (struct area *)(context->members[k].arena + offset);
     context->member_of[rank] = context->member_count++;
     return true;
 }

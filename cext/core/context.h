@@ -99,6 +99,9 @@ void context_destroy(struct context *context);
 
 static inline bool context_spans_nodes(const struct context *context) { return context->member_count < context->size; }
 
+/* What a process of the node got from context_take_area, as an address. NULL if that is out of bounds. */
+struct area *context_area_of(const struct context *context, int peer, uint32_t area);
+
 /* This rank's bulk buffers, which it takes at the first use. NULL if there is no memory for them. */
 struct bulk *context_own_bulk(struct context *context);
 

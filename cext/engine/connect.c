@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "core/wait.h"
+#include "engine/rendezvous.h"
 #include "transport/library.h"
 
 struct card {
@@ -15,16 +17,17 @@ struct card {
     uint32_t area;
 };
 
-enum phase { PHASE_CARDS, PHASE_MEETING, PHASE_OVER };
+enum phase { PHASE_NEW, PHASE_CARDS, PHASE_MEETING, PHASE_OVER };
 
 struct exchange {
     enum phase phase;
     int outcome;
     mpi_handle request;
-    struct card own, cards[]; /* then room for context_attach's two lists */
+    struct node *offered;
+    int *ranks; /* context_attach's two lists follow the cards */
+    uint32_t *areas;
+    struct card own, cards[];
 };
-
-static uint64_t mix(uint64_t hash, uint64_t value) { return (hash ^ hash >> 32 ^ value) * 0x9e3779b97f4a7c15u; }
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
@@ -37,7 +40,7 @@ uint64_t connect_settings(void) {
         if ((*text == 'A' && starts_with(text, "ACOLL_")) || (*text == 'H' && starts_with(text, "HOME=")) ||
             (*text == 'X' && starts_with(text, "XDG_CONFIG_HOME=")))
             for (; *text; text++)
-                hash = mix(hash, (unsigned char)*text);
+                hash = hash_add(hash, (unsigned char)*text);
         sum += hash;
     }
     return sum;
@@ -52,54 +55,84 @@ uint64_t connect_file(const char *path) {
                         (uint64_t)file.st_mtim.tv_nsec},
              hash = 0;
     for (size_t k = 0; k < sizeof facts / sizeof *facts; k++)
-        hash = mix(hash, facts[k]);
+        hash = hash_add(hash, facts[k]);
     return hash;
 }
 
 /* Lets later communicators use the node. `policy` is the sum of rank 0's settings and of its two tables' files, which
  * may be "". False if there is no memory. */
-bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved) {
+bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved,
+                   bool is_world) {
+    node->is_world = is_world;
     node->own_settings = own_settings;
     node->policy = policy;
     return (node->tables[0] = strdup(given)) && (node->tables[1] = strdup(saved));
 }
 
-/* A rank whose variables have changed may have a bad one to report. */
-static bool is_current(const struct context *context, const struct node *node) {
-    uint64_t settings = connect_settings();
-    return settings == node->own_settings &&
-           (context->rank || settings + connect_file(node->tables[0]) + connect_file(node->tables[1]) == node->policy);
+/* The saved table is written by another job, so a look from the last millisecond is as good as a new one. A system call
+ * is a large part of this whole set-up. */
+static uint64_t saved_table(struct node *node) {
+    uint64_t now = now_ns();
+    if (now - node->looked_at > 1000000) {
+        node->saved = connect_file(node->tables[1]);
+        node->looked_at = now;
+    }
+    return node->saved;
 }
 
-bool connect_start(struct context *context, mpi_handle comm, struct node *node, bool nonblocking) {
+/* A rank whose variables have changed may have a bad one to report. */
+static bool is_current(const struct context *context, struct node *node) {
+    uint64_t settings = connect_settings();
+    return settings == node->own_settings &&
+           (context->rank || settings + connect_file(node->tables[0]) + saved_table(node) == node->policy);
+}
+
+bool connect_prepare(struct context *context, mpi_handle comm, struct node *node, bool nonblocking) {
     size_t each = sizeof(struct card) + sizeof(int) + sizeof(uint32_t);
     struct exchange *exchange = calloc(1, sizeof *exchange + (size_t)context->size * each);
     if (!(context->exchange = exchange))
         return context_fail(context, FAULT_MEMORY, -1, 0);
     context->status.comm = comm;
-    exchange->own.ticket = mix(now_ns(), (uintptr_t)context) | 1;
+    exchange->offered = node && node->peers ? node : NULL;
+    exchange->ranks = (int *)(exchange->cards + context->size);
+    exchange->areas = (uint32_t *)(exchange->ranks + context->size);
     if (node && !(nonblocking && node->count < node->size) && is_current(context, node) &&
         (exchange->own.area = context_take_area(context, node))) {
         exchange->own.node = node->id;
         exchange->own.rank = node->rank;
         context->status.rules.crowded = node->rules.crowded;
     }
+    return true;
+}
+
+/* Ranks that wait at a rendezvous see that this one won't come. */
+static void enter_phase(struct exchange *exchange, enum phase phase) {
+    const struct node *node = exchange->offered;
+    int change = (phase == PHASE_CARDS) - (exchange->phase == PHASE_CARDS);
+    if (node && change)
+        node->peers[node->me].process->invitation.exchanges += change;
+    exchange->phase = phase;
+}
+
+bool connect_post(struct context *context) {
+    struct exchange *exchange = context->exchange;
+    exchange->own.ticket = hash_add(now_ns(), (uintptr_t)context) | 1;
+    enter_phase(exchange, PHASE_CARDS);
     return library_succeeded(context, mpi.Iallgather(&exchange->own, sizeof exchange->own, mpi.is.byte, exchange->cards,
-                                                     sizeof exchange->own, mpi.is.byte, comm, &exchange->request));
+                                                     sizeof exchange->own, mpi.is.byte, context->status.comm,
+                                                     &exchange->request));
 }
 
 static int read_cards(struct context *context, struct exchange *exchange) {
-    int *ranks = (int *)(exchange->cards + context->size);
-    uint32_t *areas = (uint32_t *)(ranks + context->size);
     for (int k = 0; k < context->size; k++) {
         if (!exchange->own.node || exchange->cards[k].node != exchange->own.node) {
             context_drop_area(context);
             return CONNECTION_LACKS_NODE;
         }
-        ranks[k] = exchange->cards[k].rank;
-        areas[k] = exchange->cards[k].area;
+        exchange->ranks[k] = exchange->cards[k].rank;
+        exchange->areas[k] = exchange->cards[k].area;
     }
-    if (!context_attach(context, ranks, areas))
+    if (!context_attach(context, exchange->ranks, exchange->areas))
         return CONNECTION_FAILED;
     if (!context_spans_nodes(context))
         return CONNECTION_MADE;
@@ -127,11 +160,19 @@ int connect_advance(struct context *context) {
     if (!done)
         return CONNECTION_PENDING;
     exchange->outcome = exchange->phase == PHASE_CARDS ? read_cards(context, exchange) : make_network(context);
-    exchange->phase = exchange->outcome == CONNECTION_PENDING ? PHASE_MEETING : PHASE_OVER;
+    enter_phase(exchange, exchange->outcome == CONNECTION_PENDING ? PHASE_MEETING : PHASE_OVER);
     return exchange->outcome;
 }
 
-int connect_briefly(struct context *context) {
+int connect_briefly(struct context *context, bool undivided) {
+    struct exchange *exchange = context->exchange;
+    bool met = undivided && context->mine && context->node->is_world &&
+               rendezvous(context, exchange->own.area, exchange->ranks, exchange->areas);
+    if (met || !connect_post(context)) {
+        enter_phase(exchange, PHASE_OVER);
+        bool made = met && context_attach(context, exchange->ranks, exchange->areas);
+        return exchange->outcome = made ? CONNECTION_MADE : CONNECTION_FAILED;
+    }
     struct waiter waiter = {.polls_mpi = true};
     bool crowded = context->status.rules.crowded || !context->node;
     uint64_t started = now_ns(), waited = 0;
@@ -152,9 +193,12 @@ uint64_t connect_ticket(struct context *context, int rank) {
 
 /* The library may still write to the cards of an exchange that was given up. */
 void connect_finish(struct context *context) {
-    if (context->exchange && context->exchange->phase == PHASE_OVER)
-        free(context->exchange);
+    struct exchange *exchange = context->exchange;
     context->exchange = NULL;
+    if (exchange && exchange->phase == PHASE_OVER)
+        free(exchange);
+    else if (exchange)
+        enter_phase(exchange, PHASE_OVER);
 }
 
 bool connect_has_channels(void) { return mpi.Allgather_init; }

@@ -5,12 +5,16 @@
 #include "core/context.h"
 #include "os/mpi_abi.h"
 
-/* Posts the exchange, without waiting. `node` may be NULL. If a `nonblocking` call is the first, nothing further is
- * done on `comm`, so a node with ranks on other nodes isn't offered. */
-bool connect_start(struct context *context, mpi_handle comm, struct node *node, bool nonblocking);
+/* `node` may be NULL. If a `nonblocking` call is the first, nothing further is done on `comm` after the exchange, so a
+ * node with ranks on other nodes isn't offered. One of the next two functions follows. */
+bool connect_prepare(struct context *context, mpi_handle comm, struct node *node, bool nonblocking);
 
-/* Calls connect_advance until the outcome is known, or for as long as a wait goes without looking around. */
-int connect_briefly(struct context *context);
+/* Posts the exchange to the library, without waiting. */
+bool connect_post(struct context *context);
+
+/* Tries a rendezvous if the process is `undivided`: it has no other thread, and no call in flight. Failing that, it
+ * posts, and calls connect_advance until the outcome is known or for as long as a wait goes without looking around. */
+int connect_briefly(struct context *context, bool undivided);
 
 /* Once the outcome is known, and the tickets are no longer needed. */
 void connect_finish(struct context *context);

@@ -1,5 +1,6 @@
 #include "engine/dispatch.h"
 
+#include "base/hash.h"
 #include "collectives/linear.h"
 #include "collectives/pairs.h"
 #include "core/wait.h"
@@ -13,9 +14,7 @@ static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
 /* After this many calls a communicator is busy enough to deserve trays. */
 enum { BUSY_FROM = 64 };
 
-static uint32_t mix(uint32_t sum, uint64_t value) {
-    return (uint32_t)((value * 0xc2b2ae3d27d4eb4fu + sum + 1) * 0x9e3779b97f4a7c15u >> 32);
-}
+static uint32_t mix(uint32_t sum, uint64_t value) { return (uint32_t)(hash_add(sum, value) >> 32); }
 
 static bool is_first_use(struct context *context, const struct choice *choice) {
     uint32_t *compared = &context->compared[choice->fingerprint % COMPARED], before = *compared;

@@ -18,8 +18,9 @@ struct node {
     size_t arena_bytes;
 
     /* For engine/connect.c. */
-    uint64_t own_settings, policy;
+    uint64_t own_settings, policy, saved, looked_at;
     char *tables[2];
+    bool is_world; /* its ranks are those of COMM_WORLD, in that order */
 };
 
 static inline char *node_arena(const struct node *node, int peer) {

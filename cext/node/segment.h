@@ -1,6 +1,6 @@
 /* The format of a node's shared memory. It starts with a record of each process, and then has an *arena* for each.
  * From its own arena a process takes an *area* for each communicator, and *bulk* buffers at the first long call. But
- * for the trays and `released`, only the owner writes there. */
+ * for the trays, `released` and a rendezvous, only the owner writes there. */
 #pragma once
 #include <stdatomic.h>
 
@@ -33,7 +33,15 @@ struct mailbox {
     struct {
         uint32_t offset, bytes; /* in the sender's arena */
     } pieces[2];
-    uint64_t unused;
+    uint32_t area; /* the peer's, as it has said at a rendezvous */
+};
+
+/* A process's latest as rank 0 of a communicator: see engine/rendezvous.h. */
+struct invitation {
+    _Alignas(LINE) _Atomic uint64_t state;
+    _Atomic uint64_t group, label;
+    _Atomic uint32_t area;
+    _Atomic int exchanges; /* how many of the process's communicators are being set up through the library instead */
 };
 
 struct process {
@@ -48,6 +56,8 @@ struct process {
     /* Written before the first loan of a shared array; the inode last. */
     _Atomic int pool_fd;
     _Atomic uint64_t pool_device, pool_inode;
+
+    struct invitation invitation;
 };
 
 struct area {

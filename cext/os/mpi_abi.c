@@ -67,6 +67,28 @@ bool mpi_is_active(void) {
            !mpi.Finalized(&ended) && !ended;
 }
 
+/* A duplicate of COMM_WORLD shares its group. Open MPI searches the whole of that for each rank that it translates. */
+int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
+    enum { AT_ONCE = 64 };
+    mpi_handle group = 0, world = 0;
+    int code, own[AT_ONCE];
+    if ((code = mpi.Comm_group(comm, &group)) || (code = mpi.Comm_group(mpi.is.comm_world, &world)))
+        return code;
+    for (int first = 0; first < size && !code; first += AT_ONCE) {
+        int count = size - first < AT_ONCE ? size - first : AT_ONCE;
+        for (int k = 0; k < count; k++)
+            ranks[first + k] = own[k] = first + k;
+        code = group == world ? 0 : mpi.Group_translate_ranks(group, count, own, world, ranks + first);
+    }
+    mpi.Group_free(&group);
+    mpi.Group_free(&world);
+    return code;
+}
+
+uint64_t mpi_comm_label(mpi_handle comm) {
+    return mpi.is.handle_bytes == 4 ? comm : mpi.Comm_to_int ? 1 + (uint64_t)(uint32_t)mpi.Comm_to_int(comm) : 0;
+}
+
 /* The global scope comes first, so that a preloaded profiler sees the calls. */
 static void *find(void *extension, const char *name) {
     void *function = dlsym(RTLD_DEFAULT, name);
@@ -85,6 +107,8 @@ const char *mpi_find(const char *extension_path) {
     MPI_NEWER_FUNCTIONS(BIND_IF_THERE)
     if (!(mpi.Allgather_init = find(extension, "MPI_Allgather_init")))
         mpi.Allgather_init = find(extension, "MPIX_Allgather_init");
+    if (!(mpi.Comm_to_int = find(extension, "MPI_Comm_c2f")))
+        mpi.Comm_to_int = find(extension, "MPI_Comm_toint");
     found = true;
     return NULL;
 }

@@ -94,6 +94,7 @@ extern struct mpi {
 #undef FIELD
     /* NULL before MPI 4, unless the library has it as an extension. */
     int (*Allgather_init)(const void *, int, mpi_handle, void *, int, mpi_handle, mpi_handle, mpi_handle, mpi_handle *);
+    int (*Comm_to_int)(mpi_handle); /* NULL where that is a macro */
     struct mpi_constants is;
     bool running;             /* between mpi_bind and the start of MPI_Finalize */
     void (*finalising)(void); /* called at that start; Python may be gone by then */
@@ -106,6 +107,12 @@ mpi_copy_function mpi_never_copy;
 
 /* Whether this process, and not a parent that forked it, is between MPI_Init and the start of MPI_Finalize. */
 bool mpi_is_active(void);
+
+/* Each rank's number in COMM_WORLD, or a negative one if it is of another job. Returns the library's error code. */
+int mpi_world_ranks(mpi_handle comm, int size, int *ranks);
+
+/* A number from the communicator's Fortran handle, or 0 if the library has none. */
+uint64_t mpi_comm_label(mpi_handle comm);
 
 static inline mpi_handle mpi_read_handle(const void *address) {
     return mpi.is.handle_bytes == 4 ? *(const uint32_t *)address : *(const uintptr_t *)address;

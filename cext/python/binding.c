@@ -164,7 +164,7 @@ static bool make_for(PyObject *comm, bool strict, bool own, struct binding **bin
     if (size == 1 && !between_groups && !own)
         return find_alone(binding);
     mpi.Comm_rank(handle, &rank);
-    if (strict && !between_groups && (reached = dropin_reaches(handle)) < 0)
+    if (strict && !between_groups && (reached = dropin_reaches(handle, size)) < 0)
         return false;
     return (*binding = between_groups || !reached ? attach(handle, 0, 1, BINDING_LIBRARY)
                                                   : attach(handle, rank, size, BINDING_NEW));

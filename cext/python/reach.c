@@ -8,31 +8,16 @@ static long program_of(int world_rank) {
     return programs && world_rank < Py_SIZE(programs) ? PyLong_AsLong(PyList_GetItem(programs, world_rank)) : 0;
 }
 
-static int are_alike(mpi_handle group, mpi_handle world, int size) {
-    int *ranks = PyMem_Malloc(2 * (size_t)size * sizeof *ranks), *in_world = ranks + size;
+/* Compiled code can merge with another job unseen, so only the groups can tell. */
+int dropin_reaches(mpi_handle handle, int size) {
+    int *ranks = PyMem_Malloc((size_t)size * sizeof *ranks);
     if (!ranks)
         return PyErr_NoMemory(), -1;
-    for (int k = 0; k < size; k++)
-        ranks[k] = k;
-    int code = mpi.Group_translate_ranks(group, size, ranks, world, in_world), alike = !code;
-    for (int k = 0; alike && k < size; k++) /* MPI_UNDEFINED is negative */
-        alike = in_world[k] >= 0 && program_of(in_world[k]) == program_of(in_world[0]);
+    int code = mpi_world_ranks(handle, size, ranks), alike = !code;
+    for (int k = 0; alike && k < size; k++)
+        alike = ranks[k] >= 0 && program_of(ranks[k]) == program_of(ranks[0]);
     PyMem_Free(ranks);
     return code ? (raise_mpi(code), -1) : alike;
-}
-
-/* Compiled code can merge with another job unseen, so only the groups can tell. A duplicate of COMM_WORLD shares its
- * group. */
-int dropin_reaches(mpi_handle handle) {
-    mpi_handle group = 0, world = 0;
-    int size, code;
-    if ((code = mpi.Comm_size(handle, &size)) || (code = mpi.Comm_group(handle, &group)) ||
-        (code = mpi.Comm_group(mpi.is.comm_world, &world)))
-        return raise_mpi(code), -1;
-    int reached = group == world && !programs ? 1 : are_alike(group, world, size);
-    mpi.Group_free(&group);
-    mpi.Group_free(&world);
-    return reached;
 }
 
 PyObject *dropin_pass(const char *name, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {

@@ -4,7 +4,7 @@
 
 /* Asked at an intracommunicator's first call through a method: 1, 0 to leave it to the library for good, or -1 after
  * an exception. All its ranks must get the same answer. */
-int dropin_reaches(mpi_handle handle);
+int dropin_reaches(mpi_handle handle, int size);
 
 /* False where the engine can't run and mpi4py may: in a forked child, outside MPI_Init and MPI_Finalize, where
  * sessions still work, and once Python has taken acoll's modules apart. */

@@ -15,7 +15,17 @@ static bool start(struct binding *binding, bool nonblocking) {
     PyObject *before = binding->node;
     binding->node = Py_XNewRef(offered.object);
     Py_XDECREF(before);
-    return connect_start(binding->context, binding->handle, offered.node, nonblocking) || binding_raise(binding);
+    return (connect_prepare(binding->context, binding->handle, offered.node, nonblocking) &&
+            (!nonblocking || connect_post(binding->context))) ||
+           binding_raise(binding);
+}
+
+static bool is_undivided(void) {
+    PyObject *others = requests_in_flight() ? NULL : PyObject_CallNoArgs(py.count_threads);
+    bool alone = others && PyObject_Not(others) == 1;
+    Py_XDECREF(others);
+    PyErr_Clear();
+    return alone;
 }
 
 static bool finish_in_python(struct binding *binding, bool strict) {
@@ -30,8 +40,9 @@ static bool connect(struct binding *binding, bool strict) {
     PyObject *shared_choices = Py_XNewRef(offered.shared_choices);
     bool alone = binding->context->size == 1, done = alone || start(binding, false), made = false;
     if (done && !alone) {
+        bool undivided = is_undivided();
         PyThreadState *thread = PyEval_SaveThread();
-        made = connect_briefly(binding->context) == CONNECTION_MADE;
+        made = connect_briefly(binding->context, undivided) == CONNECTION_MADE;
         PyEval_RestoreThread(thread);
     }
     done = done && (made ? binding_adopt(binding, binding->node, shared_choices) : finish_in_python(binding, strict));

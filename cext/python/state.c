@@ -67,9 +67,10 @@ static void *pointer_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule
 
 static bool take(PyObject *objects) {
     PyObject *ops, *comm_handle, *datatype_handle, *request_handle, *request_new, *rows;
-    if (!PyArg_ParseTuple(objects, "OOO!OOOOOOOOOOO!", &py.in_place, &py.bottom, &PyTuple_Type, &ops, &py.comm_type,
-                          &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.request_type, &py.mpi_exception,
-                          &comm_handle, &datatype_handle, &request_handle, &request_new, &PyTuple_Type, &rows))
+    if (!PyArg_ParseTuple(objects, "OOOO!OOOOOOOOOOO!", &py.count_threads, &py.in_place, &py.bottom, &PyTuple_Type,
+                          &ops, &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.request_type,
+                          &py.mpi_exception, &comm_handle, &datatype_handle, &request_handle, &request_new,
+                          &PyTuple_Type, &rows))
         return false;
     for (int op = 0; op < OP_OTHER; op++)
         if (!(py.ops[op] = PyTuple_GetItem(ops, op)))

@@ -12,6 +12,7 @@ extern struct python {
     PyObject *methods[2][COLLECTIVES]; /* mpi4py's own, blocking and nonblocking */
     struct counter *library_counters[COLLECTIVES];
     PyObject *mpi_exception;
+    PyObject *count_threads; /* gives the number of Python's threads beside the main one */
     PyObject *(*request_new)(mpi_handle);
     PyObject *in_place, *bottom, *ops[OP_OTHER];
     PyTypeObject *comm_type, *datatype_type, *op_type, *raw_buffer_type, *request_type;

@@ -1,8 +1,10 @@
 """A node is set up once. Later communicators cost little, and fall back together when memory runs out."""
 
 import os
+import random
 import resource
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -46,6 +48,77 @@ def test_a_later_communicator_runs_no_python(comm):
     use()
     # Python takes over a wait that lasts, which a busy machine may cause.
     assert [] in [python_calls(use) for _ in range(30)]
+
+
+def crossed(comm):
+    """Two duplicates, each of which has on rank 1 the Fortran handle that the other has on rank 0."""
+    for _ in range(20):
+        # Open MPI gives out the lowest free handle, and MPICH the one that was freed last.
+        spares = [MPI.COMM_SELF.Dup() for _ in range(2)]
+        spares.pop(comm.rank % 2).Free()
+        first = comm.Dup()
+        spares.pop().Free()
+        second = comm.Dup()
+        handles = comm.allgather((first.py2f(), second.py2f()))
+        if handles[0] == handles[1][::-1]:
+            return first, second
+        first.Free()
+        second.Free()
+    raise AssertionError(f"the handles don't cross: {handles}")
+
+
+def test_communicators_whose_handles_are_crossed_are_told_apart():
+    python(2, "import runpy; runpy.run_path('runtime/test_nodes.py')['calls_on_crossed_communicators']()")
+
+
+def calls_on_crossed_communicators():
+    """The ranks come to the two at the same time, in opposite orders, so the handles that they bring are equal."""
+    comm = MPI.COMM_WORLD
+    acoll.barrier(comm)
+
+    def add(k):
+        acoll.allreduce(pair[k], None, totals[k])
+
+    def in_one_order():
+        for k in range(2):
+            add(k)
+
+    def in_threads():
+        late = threading.Timer(0.05, add, [1 - comm.rank])
+        late.start()
+        add(comm.rank)
+        late.join()
+
+    def one_posted():
+        request = comm.rank and acoll.iallreduce(pair[0], None, totals[0])
+        for k in range(comm.rank, 2):
+            add(k)
+        return request and request.wait()
+
+    for way in (in_one_order, in_threads, one_posted):
+        pair, totals = crossed(comm), np.array([[1.0], [10.0]])
+        way()
+        assert totals.tolist() == [[2], [20]], way
+        for each in pair:
+            each.Free()
+
+
+@on_ranks(2, 4)
+def test_first_calls_meet_however_late_or_busy_a_rank_is(comm):
+    """A rank waits in the segment for 20 ms, and then all must turn to the library's exchange."""
+    shared, own, spares = random.Random(0), random.Random(comm.rank), []
+    acoll.barrier(MPI.COMM_WORLD)
+    for turn in range(120):
+        new = comm.Split(shared.randrange(2) * (comm.rank % 2), shared.choice([1, -1]) * comm.rank)
+        beside = threading.Timer(9, print)
+        if own.random() < 0.1:
+            beside.start()
+        if own.random() < 0.05:  # Its handles then differ from the others'.
+            spares.pop().Free() if spares else spares.append(MPI.COMM_SELF.Dup())
+        time.sleep(own.choice([0, 0, 0, own.uniform(0.019, 0.021)]))
+        check(new, ("allreduce", "bcast", "gather")[turn % 3], 1 + turn)
+        beside.cancel()
+        new.Free()
 
 
 @on_ranks(2, 3)
