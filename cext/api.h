@@ -7,9 +7,10 @@
 #include "model.h"
 
 enum {
-    NODE_RANKS = 512, /* a larger node counts as several */
-    GROUPS_FROM = 16, /* with fewer members, a second level costs more than it saves */
-    GRAIN = 4096,     /* the unit of places in an arena */
+    NODE_RANKS = 512,  /* a larger node counts as several */
+    GROUPS_FROM = 16,  /* with fewer members, a second level costs more than it saves */
+    GRAIN = 4096,      /* the unit of places in an arena */
+    CELL_BYTES = 1024, /* a rank's part of a `struct persistent` */
 };
 
 /* What all ranks must agree on in a call. */
@@ -118,8 +119,15 @@ uint64_t connect_settings(void);
 uint64_t connect_file(const char *path);
 bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved,
                    bool is_world);
-uintptr_t connect_open_channel(uintptr_t comm, const void *cell, void *cells, int bytes);
-bool connect_has_channels(void);
+
+/* And engine/background.h these. */
+struct persistent {
+    uintptr_t request; /* an allgather */
+    char *cell, *cells;
+};
+bool background_is_possible(void);
+struct persistent *background_persistent(struct context *context);
+void background_finish(struct context *context);
 
 bool program_valid(const struct program *program, int collective, int rank, int size);
 

@@ -24,6 +24,7 @@ from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_
 from acollpy.runtime import choices, presence, stats
 from acollpy.runtime.bootstrap import MpiBootstrap, handle_of
 from acollpy.runtime.context import Context, standalone
+from acollpy.runtime.context import expected as expected_context
 from acollpy.runtime.engine import calls, ffi, lib
 from acollpy.runtime.selection import STAGING, Question
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from acollpy._calls import Binding
 
 __all__ = [
+    "expected_context",
     "pack_by_message",
     "refuse_elements",
     "refuse_fortran_order",
@@ -127,6 +129,20 @@ def set_up(context: Context, strict: bool) -> None:
     bootstrap = MpiBootstrap(comm)
     bootstrap.defer = context.binding.defer if strict else None
     context.set_up(bootstrap, bootstrap.await_cards if context.size > 1 else None)
+
+
+def finish_set_up(binding: "Binding") -> None:
+    from acollpy.runtime import background
+
+    background.finish(binding.owner)
+
+
+def algorithm_after_set_up(
+    binding: "Binding", number: int, nbytes: int, element: int, op: int, root: int
+) -> str | None:
+    from acollpy.runtime import background
+
+    return background.algorithm_after(binding.owner, Question(COLLECTIVES[number], nbytes, element, op, root), None)
 
 
 def connect_alone() -> "Binding":

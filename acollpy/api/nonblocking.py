@@ -56,15 +56,12 @@ def post(comm: "MPI.Comm | Binding", binding: "Binding | None", call: Arguments,
     if (own := context.comm) is not None and (why := _obstacle(context, own, question, forced, threaded)):
         return None if call.strict else _in_library(context, own, call, question, on_device, why)
     if own is not None and not binding.started:
-        background.start(context, own)
+        calls.start_set_up(binding)
     settled = binding.ready
 
     def make(kept: Arguments) -> None:
-        if context.refusal:
-            raise context.refusal
-        # A table or a setting may name the library, but nobody knew that in time to post its call in order.
-        unfit = not settled and not forced and _selects_library(context, question)
-        calls.replay(binding, kept._replace(algorithm="shm") if unfit else kept)
+        algorithm = kept.algorithm if settled else background.algorithm_after(context, question, kept.algorithm)
+        calls.replay(binding, kept._replace(algorithm=algorithm))
 
     return _as_task(context, call, make, on_device, threaded, deliver)
 
@@ -77,10 +74,6 @@ def _question(context: Context, call: Arguments, on_device: bool) -> Question:
     return Question(call.collective, nbytes, element, op, root)
 
 
-def _selects_library(context: Context, question: Question) -> bool:
-    return context.selection.decide(question).spec.name == "mpi"
-
-
 def _obstacle(context: Context, comm: MPI.Comm, question: Question, forced: str | None, threaded: bool) -> str | None:
     """Why the call has to be the library's own, on the program's communicator."""
     if question.op == elements.OTHER_OPERATION:
@@ -89,7 +82,7 @@ def _obstacle(context: Context, comm: MPI.Comm, question: Question, forced: str 
         return "MPI was initialised below THREAD_MULTIPLE"
     if not context.binding.started and not background.is_possible(comm):
         return "across nodes, acoll's own algorithms need a blocking call to come first"
-    chosen = forced == "mpi" if forced else context.binding.ready and _selects_library(context, question)
+    chosen = forced == "mpi" if forced else context.binding.ready and context.selects_library(question)
     return "it is the MPI library's" if chosen and not context.status.network else None
 
 

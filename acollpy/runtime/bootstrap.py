@@ -195,6 +195,11 @@ def _waiting(world_ranks: list[int]) -> list[str]:
     return [f"{rank}-waits-in-{group:08x}" for rank in world_ranks]
 
 
+def world_is_local() -> bool:
+    """Whether the launcher says that all ranks are on this host, and a nonblocking call can set them up."""
+    return bool(lib.background_is_possible()) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
+
+
 def translate(comm: MPI.Comm, ranks: Sequence[int], into: MPI.Comm) -> list[int]:
     here, there = comm.Get_group(), into.Get_group()
     translated = here.Translate_ranks(list(ranks), there)

@@ -13,7 +13,7 @@ from acollpy.model.topology import Topology, number
 from acollpy.runtime import failures, node
 from acollpy.runtime.bootstrap import Bootstrap, MpiBootstrap, name_of
 from acollpy.runtime.engine import calls, ffi, lib
-from acollpy.runtime.selection import Selection
+from acollpy.runtime.selection import Question, Selection
 
 if TYPE_CHECKING:
     from acollpy._calls import Binding
@@ -24,8 +24,8 @@ class Context:
 
     def __init__(self, binding: "Binding", rank: int, size: int) -> None:
         self.binding, self.rank, self.size = binding, rank, size
-        self._engine = ffi.cast("struct context *", binding.address)
-        self.status = lib.context_status(self._engine)
+        self.engine = ffi.cast("struct context *", binding.address)
+        self.status = lib.context_status(self.engine)
         self._error: Error | None = None  # For calls after a failure.
         # Why the set-up that a nonblocking call started has failed.
         self.refusal: BaseException | None = None
@@ -50,7 +50,7 @@ class Context:
     @cached_property
     def topology(self) -> Topology:
         labels = ffi.new("int[]", self.size)
-        lib.context_list_nodes(self._engine, labels)
+        lib.context_list_nodes(self.engine, labels)
         return Topology(number(labels))
 
     @cached_property
@@ -60,6 +60,9 @@ class Context:
         if not self.status.comm and self.size > 1:
             selection.unavailable |= {("mpi", memory): "no MPI launcher started the job" for memory in MEMORIES}
         return selection
+
+    def selects_library(self, question: Question) -> bool:
+        return self.selection.decide(question).spec.name == "mpi"
 
     @property
     def single_copy(self) -> tuple[str, ...]:
@@ -74,10 +77,10 @@ class Context:
     def set_up(self, bootstrap: Bootstrap, begin: Callable[[Any], int] | None = None) -> None:
         """Collective. `begin` awaits the engine's first exchange, if there is one, and gives its outcome."""
         try:
-            outcome = begin(self._engine) if begin else lib.CONNECTION_LACKS_NODE
+            outcome = begin(self.engine) if begin else lib.CONNECTION_LACKS_NODE
             if outcome == lib.CONNECTION_FAILED:
                 self.raise_failure()
-            made = self.binding.node if outcome == lib.CONNECTION_MADE else node.set_up(bootstrap, self._engine)
+            made = self.binding.node if outcome == lib.CONNECTION_MADE else node.set_up(bootstrap, self.engine)
             cuts = bootstrap.comm is None and self.status.comm and made.policy.settings.ranks_per_node
             self.binding.adopt(made, made.choices, bool(cuts))
         except node.Refusal as refusal:
@@ -85,23 +88,23 @@ class Context:
         except BaseException as error:
             # The ranks are out of step for good, so later calls must find that out.
             self._error = self._error or failures.again(error, bootstrap.name)
-            lib.context_give_up(self._engine)
+            lib.context_give_up(self.engine)
             bootstrap.give_up(error)
             raise
 
     def leave(self) -> None:
         """Tell the node's other ranks that this one makes no more calls. MPI_Finalize does that by itself."""
-        lib.context_leave(self._engine)
+        lib.context_leave(self.engine)
 
     def give_up(self, error: BaseException) -> None:
         """After an error that only this rank has seen: its peers get a PeerLostError rather than wait."""
         if isinstance(error, Error):
             self._error = self._error or failures.again(error, self.name)
-        lib.context_give_up(self._engine)
+        lib.context_give_up(self.engine)
 
     def lost_rank(self) -> int:
         """A rank of this node that has died or given up, or -1. Any thread may ask."""
-        return int(lib.context_lost_rank(self._engine))
+        return int(lib.context_lost_rank(self.engine))
 
     def check(self) -> None:
         """Raise the failure that broke the context, if one has."""
@@ -122,8 +125,16 @@ class Context:
     def absent(self) -> list[int]:
         """The ranks for which the current call is waiting."""
         ranks = ffi.new("int[]", self.size)
-        absent = list(ranks[0 : lib.context_absent(self._engine, ranks)])
+        absent = list(ranks[0 : lib.context_absent(self.engine, ranks)])
         return absent or [rank for rank in [self.status.awaited] if rank >= 0]
+
+
+def expected(binding: "Binding", home: node.Node, rank: int, size: int) -> Context:
+    """Only to choose with: the context that ranks on one node will have, if they can take that node over."""
+    context = Context(binding, rank, size)
+    context.topology = Topology((0,) * size)
+    context.selection = Selection(context.topology, *home.policy)
+    return context
 
 
 def context_of(comm: MPI.Comm) -> Context:

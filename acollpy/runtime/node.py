@@ -12,7 +12,7 @@ from acollpy.model.enums import TRANSPORTS
 from acollpy.model.errors import Error
 from acollpy.model.topology import Topology, number
 from acollpy.runtime import failures, policy, segment, settings, xpmem
-from acollpy.runtime.bootstrap import Bootstrap, handle_of
+from acollpy.runtime.bootstrap import Bootstrap, handle_of, world_is_local
 from acollpy.runtime.engine import calls, ffi, lib
 
 # Addresses only: a page takes memory when a communicator needs it.
@@ -95,7 +95,7 @@ def set_up(bootstrap: Bootstrap, context: Any) -> Node:
         and bootstrap.offers
         and lib.connect_allow(engine, own_settings, found.stamp, *paths, bootstrap.is_world)
     ):
-        calls.offer_node(node, int(ffi.cast("intptr_t", engine)), node.choices)
+        calls.offer_node(node, int(ffi.cast("intptr_t", engine)), node.choices, world_is_local())
     _abandoned.remove(engine)
     return node
 

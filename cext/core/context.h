@@ -83,8 +83,9 @@ struct context {
     struct node *node; /* it outlives the context */
     struct bulk *own_bulk;
     bool lacks_bulk;
-    struct exchange *exchange; /* for engine/connect.c */
-    struct lessons *lessons;   /* for engine/travel.c */
+    struct exchange *exchange;     /* for engine/connect.c */
+    struct background *background; /* for engine/background.c */
+    struct lessons *lessons;       /* for engine/travel.c */
     void *owner;
 };
 

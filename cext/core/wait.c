@@ -1,14 +1,11 @@
 #include "core/wait.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "os/fiber.h"
 #include "os/mpi_abi.h"
+#include "os/process.h"
 
 struct hooks hooks;
 
@@ -22,20 +19,6 @@ enum {
     SHORT_NAP = 20000,
     LONG_NAP = 250000,
 };
-
-/* A process that has ended keeps its pid until it is reaped, so its state has to be read. */
-static bool process_is_gone(int pid) {
-    char text[128];
-    snprintf(text, sizeof text, "/proc/%d/stat", pid);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return getpgid(pid) < 0 && errno == ESRCH;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = 0;
-    const char *name_end = strrchr(text, ')');
-    return name_end && name_end[1] && (name_end[2] == 'Z' || name_end[2] == 'X');
-}
 
 int context_lost_rank(struct context *context) {
     int lost = -1;

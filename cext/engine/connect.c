@@ -200,14 +200,3 @@ void connect_finish(struct context *context) {
     else if (exchange)
         enter_phase(exchange, PHASE_OVER);
 }
-
-bool connect_has_channels(void) { return mpi.Allgather_init; }
-
-/* A persistent allgather, which unlike other collectives may be started in any order with the program's own. Returns
- * its request, or 0. */
-uintptr_t connect_open_channel(uintptr_t comm, const void *cell, void *cells, int bytes) {
-    mpi_handle request = 0;
-    return mpi.Allgather_init(cell, bytes, mpi.is.byte, cells, bytes, mpi.is.byte, comm, mpi.is.null_info, &request)
-               ? 0
-               : request;
-}

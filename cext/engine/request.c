@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "core/wait.h"
+#include "engine/background.h"
 #include "engine/dispatch.h"
 #include "os/fiber.h"
 #include "transport/library.h"
@@ -71,8 +72,19 @@ static bool resume(struct request *request) {
     return request->has_run || context->moved;
 }
 
-static bool needs_host(const struct request *request) {
-    return request->has_host_step && (request->has_run || request->kind == REQUEST_TASK);
+static bool advance_set_up(struct queue *queue, struct request *request) {
+    int outcome = request->has_host_step ? CONNECTION_LACKS_NODE : background_advance(request->context);
+    if (outcome == CONNECTION_MADE)
+        background_finish(request->context);
+    request->has_run = outcome != CONNECTION_PENDING;
+    queue->revised = request->has_host_step = request->has_run && outcome != CONNECTION_MADE;
+    return request->has_run;
+}
+
+static bool needs_host(const struct queue *queue) {
+    const struct request *request = queue->first;
+    return request->has_run ? request->has_host_step
+                            : request->kind == REQUEST_TASK || (request->tentative && queue->revised);
 }
 
 static void run_host_step(struct queue *queue, struct request *request) {
@@ -104,17 +116,17 @@ static enum drive drive(struct queue *queue, bool may_block, struct queue **next
     *next = queue->next;
     if (!request || queue->driven)
         return DRIVE_STUCK;
-    if (needs_host(request) && !may_block)
+    if (needs_host(queue) && !may_block)
         return DRIVE_NEEDS_HOST;
     struct driving level = {queue, driving};
     bool moved = true;
     queue->driven = true;
     pthread_mutex_unlock(&lock);
     driving = &level;
-    if (needs_host(request))
+    if (needs_host(queue))
         run_host_step(queue, request);
     else if (!request->has_run)
-        moved = resume(request);
+        moved = request->kind == REQUEST_SET_UP ? advance_set_up(queue, request) : resume(request);
     bool complete = request->has_run && !request->has_host_step;
     bool tells = complete && request->completing;
     if (tells) {
@@ -142,7 +154,7 @@ static bool drive_all(bool may_block) {
 
 static struct queue *queue_for_host(void) {
     struct queue *queue = busy;
-    while (queue && (queue->driven || !needs_host(queue->first)))
+    while (queue && (queue->driven || !needs_host(queue)))
         queue = queue->next;
     return queue;
 }

@@ -11,6 +11,7 @@ enum request_kind {
     REQUEST_LIBRARY, /* the library's own, on a context that has nothing else: see request_start_in_library */
     REQUEST_ADOPTED, /* the same, for the one that is in the context's `library_request` already */
     REQUEST_TASK,    /* only the host step */
+    REQUEST_SET_UP,  /* after background_start; it gets a host step if background_advance needs one */
 };
 
 struct request {
@@ -18,9 +19,10 @@ struct request {
     struct context *context;
     const struct call *call;
     const struct choice *choice;
-    bool ordered;                         /* as in dispatch_to_library */
-    bool slow;                            /* its poster leaves it to others */
-    bool has_host_step;                   /* it ends with request_hooks.host_step */
+    bool ordered;       /* as in dispatch_to_library */
+    bool tentative;     /* the choice holds unless the set-up takes a host step; then the whole call is one */
+    bool slow;          /* its poster leaves it to others */
+    bool has_host_step; /* it ends with request_hooks.host_step */
     void (*completing)(struct request *); /* if set, called by the driver just before `done` */
 
     _Atomic bool done;
@@ -39,6 +41,7 @@ struct queue {
     struct request *_Atomic first, *last;
     struct queue *next, *previous; /* among those that aren't empty */
     bool driven;
+    bool revised; /* its last set-up has taken a host step */
 };
 
 extern struct request_hooks {

@@ -57,6 +57,7 @@ struct process {
     _Atomic int pool_fd;
     _Atomic uint64_t pool_device, pool_inode;
 
+    _Atomic bool left; /* it has reached MPI_Finalize */
     struct invitation invitation;
 };
 

@@ -64,6 +64,7 @@ typedef int mpi_cancel_function(void *state, int complete);
     X(Isend, const void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                        \
     X(Op_create, mpi_op_function *, int, mpi_handle *)                                                                 \
     X(Pack, const void *, int, mpi_handle, void *, int, int *, mpi_handle)                                             \
+    X(Request_free, mpi_handle *)                                                                                      \
     X(Request_get_status, mpi_handle, int *, mpi_status *)                                                             \
     X(Status_set_cancelled, mpi_status *, int)                                                                         \
     X(Status_set_elements, mpi_status *, mpi_handle, int)                                                              \

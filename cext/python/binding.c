@@ -99,6 +99,7 @@ static void destroy(struct binding *binding) {
     context_destroy(binding->context);
     Py_XDECREF(binding->deferred);
     Py_XDECREF(binding->choices_capsule);
+    Py_XDECREF(binding->expected);
     Py_XDECREF(binding->node);
     PyObject_GC_Del(binding);
     Py_DECREF(binding_type);
@@ -211,24 +212,52 @@ static bool use_choices(struct binding *binding, PyObject *capsule) {
 /* Programs that draw groups at random would otherwise fill the memory with topologies. */
 enum { SHARED_CHOICES = 256 };
 
-bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices) {
-    const struct context *context = binding->context;
-    PyObject *before = binding->node,
-             *key = PyBytes_FromStringAndSize(NULL, (context->size + 1) * (Py_ssize_t)sizeof(int));
-    binding->node = Py_NewRef(node);
-    Py_XDECREF(before);
+/* A new reference. */
+static PyObject *find_shared(struct context *context, PyObject *shared_choices, bool one_node) {
+    PyObject *key = PyBytes_FromStringAndSize(NULL, (context->size + 1) * (Py_ssize_t)sizeof(int));
     if (!key)
-        return false;
-    int *topology = (int *)PyBytes_AsString(key);
+        return NULL;
+    int *topology = memset(PyBytes_AsString(key), 0, (size_t)context->size * sizeof(int));
     topology[context->size] = context->rank;
-    context_list_nodes(binding->context, topology);
+    if (!one_node)
+        context_list_nodes(context, topology);
     PyObject *capsule = Py_XNewRef(PyDict_GetItem(shared_choices, key));
     if (!capsule && PyDict_Size(shared_choices) >= SHARED_CHOICES)
         PyDict_Clear(shared_choices);
     if (!capsule && (capsule = choices_create(NULL)) && PyDict_SetItem(shared_choices, key, capsule))
         Py_CLEAR(capsule);
     Py_DECREF(key);
-    return use_choices(binding, capsule);
+    return capsule;
+}
+
+bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices) {
+    PyObject *before = binding->node;
+    binding->node = Py_NewRef(node);
+    Py_XDECREF(before);
+    return use_choices(binding, find_shared(binding->context, shared_choices, false));
+}
+
+bool binding_expect(struct binding *binding, PyObject *shared_choices) {
+    return (binding->expected = find_shared(binding->context, shared_choices, true));
+}
+
+void binding_confirm(struct binding *binding) {
+    if (binding->expected && !binding->choices && !binding->context->background && !binding->queue.revised)
+        use_choices(binding, Py_NewRef(binding->expected));
+}
+
+/* The binding's own Python context would remember a topology and tables that may turn out wrong. */
+struct choice *binding_choose_early(struct binding *binding, const struct question *question) {
+    struct choice *choice = choices_find(choices_in(binding->expected), question);
+    if (choice)
+        return choice;
+    PyObject *capsule = Py_NewRef(binding->expected);
+    PyObject *asked = PyObject_CallMethod(py.support, "expected_context", "OOii", binding, binding->node,
+                                          binding->context->rank, binding->context->size);
+    choice = asked ? choices_ask(choices_in(capsule), asked, question) : NULL;
+    Py_XDECREF(asked);
+    Py_DECREF(capsule);
+    return choice;
 }
 
 struct choice *binding_ask(struct binding *binding, const struct question *question) {

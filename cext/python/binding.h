@@ -25,6 +25,7 @@ struct binding {
 
     struct choices *choices; /* NULL until it has been set up */
     PyObject *choices_capsule, *node;
+    PyObject *expected;    /* while a set-up is posted: the capsule of the choices that it will probably have */
     PyObject *owner;       /* see binding_owner */
     PyObject *intercept;   /* if set, takes every call that comes with the communicator */
     PyObject *deferred;    /* what a signal handler raised during a strict call */
@@ -67,6 +68,15 @@ void binding_leave_all(void);
 
 /* Makes it choose by the tables of `node`, a Node of runtime/node.py. False after an exception. */
 bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices);
+
+/* Sets `expected`, for ranks that are all on the binding's node. False after an exception. */
+bool binding_expect(struct binding *binding, PyObject *shared_choices);
+
+/* Adopts the expected choices, if the posted set-up has ended as expected. Not while that request may be running. */
+void binding_confirm(struct binding *binding);
+
+/* Like binding_choose, among the expected choices. */
+struct choice *binding_choose_early(struct binding *binding, const struct question *question);
 
 /* These raise, and return false: the context's failure, and why it can't be entered. */
 bool binding_raise(struct binding *binding);

@@ -65,7 +65,7 @@ static enum outcome prepare(struct posted *posted, const struct arguments *argum
 /* MPI leaves the buffers of calls in flight off limits, but acoll's calls see the results of those before them. */
 static bool suits_engine(const struct posted *posted, const struct arguments *arguments) {
     const struct binding *binding = posted->binding;
-    return binding->choices && !binding->intercept && mpi.is.threads && !posted->prepared.lacks_counts &&
+    return !binding->intercept && mpi.is.threads && !posted->prepared.lacks_counts &&
            posted->prepared.call.op != OP_OTHER &&
            (arguments->strict || !binding->posted || !arguments_copied(&posted->prepared));
 }
@@ -75,10 +75,20 @@ static PyObject *post_on(struct binding *binding, const struct arguments *argume
     enum outcome outcome = posted ? prepare(posted, arguments) : OUTCOME_ERROR;
     bool refused = outcome == OUTCOME_ERROR || outcome == OUTCOME_REFUSED;
     bool for_mpi4py = refused ? entry_is_refusal() : outcome == OUTCOME_OK && posted->prepared.call.op == OP_OTHER;
-    if (outcome == OUTCOME_OK && suits_engine(posted, arguments)) {
+    bool suits = outcome == OUTCOME_OK && suits_engine(posted, arguments);
+    if (suits && !arguments->algorithm && binding->state == BINDING_NEW && !binding->busy &&
+        !setup_post_if_local(binding)) {
+        Py_DECREF((PyObject *)posted);
+        return NULL;
+    }
+    if (suits && (binding->choices || (binding->expected && !arguments->algorithm))) {
         struct question question = entry_question(arguments, &posted->prepared);
-        const struct choice *choice = binding_choose(binding, &question);
-        refused = !choice;
+        posted->request.tentative = !binding->choices;
+        const struct choice *choice = (binding->choices ? binding_choose : binding_choose_early)(binding, &question);
+        if (!choice && posted->request.tentative && PyErr_ExceptionMatches(PyExc_Exception))
+            PyErr_Clear(); /* rank 0 may have other settings by now, so a task asks again */
+        else
+            refused = !choice;
         posted->request.choice = choice;
         posted->request.slow = posted->prepared.moved >= SLOW_FROM;
         if (choice && (choice->method != METHOD_LIBRARY || (binding->context->status.network && !arguments->strict)))
@@ -127,8 +137,7 @@ static PyObject *post_task(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *binding, *packed, *action;
     struct arguments arguments;
-    int uses_comm = 0;
-    if (!PyArg_ParseTuple(args, "O!OO|p", binding_type, &binding, &packed, &action, &uses_comm))
+    if (!PyArg_ParseTuple(args, "O!OO", binding_type, &binding, &packed, &action))
         return NULL;
     if (queue_is_driven_here(&((struct binding *)binding)->queue)) {
         PyObject *result = PyObject_CallNoArgs(action);
@@ -141,7 +150,6 @@ static PyObject *post_task(PyObject *module, PyObject *args) {
     posted->request.kind = REQUEST_TASK;
     posted->request.has_host_step = posted->request.slow = true;
     posted->action = Py_NewRef(action);
-    posted->uses_comm = uses_comm;
     return submit(posted, arguments.strict);
 }
 

@@ -56,6 +56,12 @@ void requests_post(struct posted *posted) {
 }
 
 /* A late peer, or the library, may still use the buffers of a failed call, so they are never released. */
+static void abandon(struct posted *posted) {
+    posted->is_prepared = false;
+    posted->sbuf = posted->rbuf = posted->action = NULL;
+    posted->request.context = posted->binding->context;
+}
+
 static void explain_failure(struct posted *posted) {
     const struct failure *failure = &posted->request.context->status.failure;
     if (posted->request.context == posted->binding->context)
@@ -68,9 +74,7 @@ static void explain_failure(struct posted *posted) {
     else
         PyErr_NoMemory();
     posted->error = take_exception();
-    posted->is_prepared = false;
-    posted->sbuf = posted->rbuf = posted->action = NULL;
-    posted->request.context = posted->binding->context;
+    abandon(posted);
 }
 
 static void conclude(struct posted *posted) {
@@ -80,6 +84,8 @@ static void conclude(struct posted *posted) {
     if (posted->concluded)
         return;
     posted->concluded = true;
+    if (request->kind == REQUEST_SET_UP)
+        binding_confirm(posted->binding);
     if (request->choice && !request->failed)
         counter_add(request->choice->counter, request->transport, posted->prepared.moved);
     if (posted->error && posted->twin && PyList_Append(untold, posted->error))
@@ -107,15 +113,46 @@ PyObject *requests_take_failure(void) {
     return error;
 }
 
+/* For a tentative call whose choice doesn't hold. */
+static bool run_anew(struct posted *posted) {
+    struct binding *binding = posted->binding;
+    struct question question = entry_question(&(struct arguments){0}, &posted->prepared);
+    PyObject *algorithm =
+        PyObject_CallMethod(py.support, "algorithm_after_set_up", "Oiniii", binding, question.collective,
+                            question.nbytes, question.element, question.op, question.root);
+    question.algorithm = algorithm == Py_None ? NULL : algorithm;
+    posted->request.choice = NULL;
+    if (algorithm && binding_enter(binding, false)) {
+        posted->request.choice = entry_run(binding, posted->request.call, &question, posted->prepared.moved);
+        posted->request.transport = binding->context->transport;
+        binding_exit(binding);
+        if (!posted->request.choice && binding->context->status.failure.fault)
+            abandon(posted);
+    }
+    Py_XDECREF(algorithm);
+    return posted->request.choice;
+}
+
+static bool finish_call(struct posted *posted) {
+    if (!posted->request.has_run && !run_anew(posted))
+        return false;
+    if (posted->normalises)
+        entry_normalise(posted->request.call, posted->binding->context->rank);
+    return buffer_finish(&posted->prepared.receive);
+}
+
 static bool host_step(struct request *request) {
     struct posted *posted = posted_of(request);
     if (request->failed)
         return false;
     PyGILState_STATE gil = PyGILState_Ensure();
-    if (posted->normalises)
-        entry_normalise(request->call, posted->binding->context->rank);
-    PyObject *result = posted->action ? PyObject_CallNoArgs(posted->action) : NULL;
-    bool done = posted->action ? result != NULL : buffer_finish(&posted->prepared.receive);
+    bool sets_up = request->kind == REQUEST_SET_UP, in_python = sets_up || posted->action;
+    if (!sets_up)
+        binding_confirm(posted->binding);
+    PyObject *result = sets_up          ? PyObject_CallMethod(py.support, "finish_set_up", "(O)", posted->binding)
+                       : posted->action ? PyObject_CallNoArgs(posted->action)
+                                        : NULL;
+    bool done = in_python ? result != NULL : finish_call(posted);
     Py_XDECREF(result);
     if (!done)
         posted->error = take_exception();
@@ -299,6 +336,7 @@ static void finalising(void) {
     finish_requests(false);
     requests_stop_threads();
     binding_leave_all();
+    setup_leave();
 }
 
 static void drive_others(void) { requests_drive(false); }

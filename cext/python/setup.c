@@ -1,6 +1,8 @@
 #include "python/setup.h"
 
+#include "engine/background.h"
 #include "engine/connect.h"
+#include "python/reach.h"
 #include "python/requests.h"
 #include "transport/step.h"
 
@@ -8,6 +10,7 @@
 static struct {
     struct node *node;
     PyObject *object, *shared_choices;
+    bool has_all; /* it has all of COMM_WORLD, and the launcher says so too */
 } offered;
 
 /* The binding holds the node from here on, since the context may have an area there. */
@@ -15,9 +18,7 @@ static bool start(struct binding *binding, bool nonblocking) {
     PyObject *before = binding->node;
     binding->node = Py_XNewRef(offered.object);
     Py_XDECREF(before);
-    return (connect_prepare(binding->context, binding->handle, offered.node, nonblocking) &&
-            (!nonblocking || connect_post(binding->context))) ||
-           binding_raise(binding);
+    return connect_prepare(binding->context, binding->handle, offered.node, nonblocking) || binding_raise(binding);
 }
 
 static bool is_undivided(void) {
@@ -59,6 +60,7 @@ static bool connect(struct binding *binding, bool strict) {
 /* What nonblocking calls have set up stays, unless it had to do without something, or was refused. */
 static void settle(struct binding *binding) {
     connect_finish(binding->context);
+    Py_CLEAR(binding->expected);
     binding->state = BINDING_READY;
     if (binding->context->status.failure.fault || (binding->choices && !binding->provisional))
         return;
@@ -109,24 +111,54 @@ static PyObject *set_up(PyObject *module, PyObject *object) {
     return binding && binding_find_slowly(object, false, &binding) ? Py_NewRef(Py_None) : NULL;
 }
 
+static bool post_set_up(struct binding *binding) {
+    struct posted *posted = requests_create(binding, NULL);
+    if (!posted)
+        return false;
+    binding->state = BINDING_POSTED;
+    bool done = start(binding, true) &&
+                (!offered.has_all || !binding->context->mine || binding_expect(binding, offered.shared_choices)) &&
+                (background_start(binding->context) || binding_raise(binding));
+    if (done) {
+        posted->request.kind = REQUEST_SET_UP;
+        posted->request.has_host_step = posted->request.slow = !binding->expected;
+        posted->uses_comm = true;
+        requests_post(posted);
+    } else {
+        context_give_up(binding->context);
+        binding->state = BINDING_READY;
+    }
+    Py_DECREF((PyObject *)posted);
+    return done;
+}
+
+bool setup_post_if_local(struct binding *binding) {
+    int local = offered.has_all && binding->handle ? dropin_reaches(binding->handle, binding->context->size) : 0;
+    return local > 0 ? post_set_up(binding) : local == 0;
+}
+
+void setup_leave(void) {
+    if (offered.node && offered.node->peers)
+        offered.node->peers[offered.node->me].process->left = true;
+}
+
 static PyObject *start_set_up(PyObject *module, PyObject *object) {
     (void)module;
     struct binding *binding = binding_in(object);
-    if (!binding || (binding->busy && !binding_refuse(binding)))
-        return NULL;
-    binding->state = BINDING_POSTED;
-    return start(binding, true) ? Py_NewRef(Py_None) : NULL;
+    return binding && (!binding->busy || binding_refuse(binding)) && post_set_up(binding) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *offer_node(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *before[] = {offered.object, offered.shared_choices}, *object, *shared_choices;
     struct node *node;
-    if (!PyArg_ParseTuple(args, "OnO!", &object, &node, &PyDict_Type, &shared_choices))
+    int local;
+    if (!PyArg_ParseTuple(args, "OnO!p", &object, &node, &PyDict_Type, &shared_choices, &local))
         return NULL;
     if (offered.node && node->size < offered.node->size)
         Py_RETURN_NONE;
     offered.node = node;
+    offered.has_all = local && node->is_world && node->count == node->size;
     offered.object = Py_NewRef(object);
     offered.shared_choices = Py_NewRef(shared_choices);
     Py_XDECREF(before[0]);

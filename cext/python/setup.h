@@ -11,4 +11,11 @@ static inline bool binding_find(PyObject *comm, bool strict, struct binding **bi
            binding_find_slowly(comm, strict, binding);
 }
 
+/* For a nonblocking call on a new binding: posts its set-up, if every rank is known to be on the node that this
+ * process offers. Otherwise Python decides. False after an exception. */
+bool setup_post_if_local(struct binding *binding);
+
+/* Tells the node's other processes that this one sets up no more communicators. It needs no GIL. */
+void setup_leave(void);
+
 extern PyMethodDef setup_functions[];

@@ -55,6 +55,20 @@ def test_requests_mix_with_messages_in_every_way_of_waiting(comm):
 
 
 @on_ranks(2)
+def test_a_later_communicators_first_call_goes_on_while_compiled_code_holds_the_gil(comm):
+    acoll.barrier(comm)
+    new, total = acoll.wrap(comm).Dup(), np.full(3, 5, "i2")
+    time.sleep(0.1 * comm.rank)
+    request = new.Iallreduce(MPI.IN_PLACE, total, MPI.PROD)
+    if comm.rank == 1:
+        request.Wait()
+    assert ctypes.PyDLL(MPI.__file__).MPI_Barrier(ctypes.c_void_p(comm.handle)) == 0
+    request.Wait()
+    new.Free()
+    assert (total == 25).all()
+
+
+@on_ranks(2)
 def test_a_call_goes_on_while_its_poster_is_blocked_in_the_library(comm):
     comm = acoll.wrap(comm)
     for count in (1, 1, 1 << 18):

@@ -201,13 +201,13 @@ def test_on_a_thread(comm):
 def test_across_nodes(comm):
     from unittest import mock
 
-    from acollpy.runtime import background
+    from acollpy.base import machine
 
     with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as new:
         acoll.barrier(new)
         for scenario in AT_EVERY_LEVEL:
             scenario(new)
-    with mock.patch.object(background, "_world_is_local", lambda: False):
+    with mock.patch.object(machine, "local_ranks", lambda: None):
         assert algorithms_used(lambda: every_collective(comm)) == {"mpi"}
         run_all(comm)
 
@@ -301,6 +301,45 @@ def test_the_settings_of_rank_0_hold(comm):
         first = {"ACOLL_ALGORITHM": f"allreduce={own}", "ACOLL_REPRODUCIBLE": int(own != "mpi")}
         with duplicate(comm, **{"ACOLL_ALGORITHM": "allreduce=mpi"} if comm.rank else first) as new:
             assert algorithms_used(run) == {wanted}
+
+
+@pytest.mark.portable
+@on_ranks(2, 3, timeout=40)
+def test_calls_that_were_posted_under_the_usual_settings_follow_rank_0s(comm):
+    def run():
+        totals = [np.full((5, 2), k + 1.0)[:, : 1 + k % 2] for k in range(4)]
+        time.sleep(0.05 * (comm.rank == 0))
+        for request in [acoll.iallreduce(new, None, total) for total in totals]:
+            request.wait()
+        assert all((total == comm.size * (k + 1)).all() for k, total in enumerate(totals))
+
+    for own, wanted in [("ring", "ring"), ("mpi", "shm"), ("nonsense", None)]:
+        with duplicate(comm) as usual:
+            acoll.barrier(usual)
+        with duplicate(comm, **{} if comm.rank else {"ACOLL_ALGORITHM": f"allreduce={own}"}) as new:
+            if wanted:
+                assert algorithms_used(run) == {wanted}
+            else:
+                with pytest.raises(ValueError, match="nonsense"):
+                    run()
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("limit", [{}, {"ACOLL_TIMEOUT": 0.5}])
+def test_a_later_communicators_first_call_ends_when_a_rank_stays_away(limit):
+    source = f"""
+        import acoll
+        from mpi4py import MPI
+        comm, later = MPI.COMM_WORLD, MPI.COMM_WORLD.Dup()
+        comm.Barrier()
+        acoll.barrier(comm)
+        try:
+            comm.rank or acoll.ibarrier(later).wait()
+        except acoll.{"CollectiveTimeout" if limit else "PeerLostError"} as error:
+            print("caught:", error, flush=True)
+        {"comm.Barrier()" if limit else ""}
+    """
+    assert "rank 1" in python(2, source, env=limit).stdout.partition("caught:")[2]
 
 
 @on_ranks(3, env=SERIALIZED)

@@ -42,6 +42,11 @@ def test_a_later_communicator_runs_no_python(comm):
         new = comm.Split(0, -comm.rank)
         acoll.allreduce(new, MPI.IN_PLACE, total)
         new.Free()
+        new = comm.Dup()
+        acoll.iallreduce(new, MPI.IN_PLACE, total).wait()
+        acoll.ibarrier(new).wait()
+        acoll.barrier(new)
+        new.Free()
 
     total = np.zeros(1)
     acoll.barrier(comm)
@@ -89,13 +94,7 @@ def calls_on_crossed_communicators():
         add(comm.rank)
         late.join()
 
-    def one_posted():
-        request = comm.rank and acoll.iallreduce(pair[0], None, totals[0])
-        for k in range(comm.rank, 2):
-            add(k)
-        return request and request.wait()
-
-    for way in (in_one_order, in_threads, one_posted):
+    for way in (in_one_order, in_threads):
         pair, totals = crossed(comm), np.array([[1.0], [10.0]])
         way()
         assert totals.tolist() == [[2], [20]], way
