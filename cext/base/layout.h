@@ -32,6 +32,10 @@ struct cursor {
 static inline size_t least(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t most(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+/* For a short call's path, where a division of 64 bits takes some CPUs a twentieth of the whole call. */
+static inline size_t quotient(size_t a, size_t b) {
+    return !(b & (b - 1)) ? a >> __builtin_ctzll(b) : (a | b) >> 32 ? a / b : (uint32_t)a / (uint32_t)b;
+}
 static inline size_t round_up(size_t a, size_t b) { return divide_up(a, b) * b; }
 
 static inline void region_set(struct region *region, const void *start, size_t bytes) {

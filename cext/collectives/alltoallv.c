@@ -114,7 +114,7 @@ static bool read_note(struct context *context, const struct call *call, int dist
 }
 
 static bool exchange_notes(struct context *context, const struct call *call, bool may_lend) {
-    struct notes exchange = {.room = step_capacity(context) / (size_t)(context->size - 1) / 64 * 64};
+    struct notes exchange = {.room = quotient(step_capacity(context), (size_t)(context->size - 1)) / 64 * 64};
     exchange.stream = context->travel.streams_output;
     if (!transfers_open(context, &exchange.transfers) || !post_notes(context, call, may_lend, &exchange))
         return false;

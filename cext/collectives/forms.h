@@ -26,7 +26,8 @@ EACH_COLLECTIVE(DECLARE)
 /* Folds the first `source_count` of context->sources. */
 static inline void fold_sources(const struct context *context, const struct call *call, int source_count, char *into,
                                 size_t bytes) {
-    reduce_fold(into, context->sources, source_count, bytes / element_bytes[call->element], call->element, call->op);
+    reduce_fold(into, context->sources, source_count, quotient(bytes, element_bytes[call->element]), call->element,
+                call->op);
 }
 
 /* Reading every rank's whole vector beats a second step while that is no more than this. */

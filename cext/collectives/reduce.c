@@ -57,7 +57,7 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
 }
 
 static bool two_levels(struct context *context, const struct call *call) {
-    size_t count = call->bytes / element_bytes[call->element];
+    size_t count = quotient(call->bytes, element_bytes[call->element]);
     int op = call->op == OP_AVG ? OP_SUM : call->op, sources = 0;
     char *room;
     if (!step_post_bytes(context, call->input, call->bytes, true) ||

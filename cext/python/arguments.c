@@ -185,7 +185,8 @@ PER_ROW size_t own_bytes(const struct prepared *prepared, const struct buffer *b
         return items_bytes(&buffer->parts[sides->rank]);
     if (shape == SHAPE_SLICES)
         return prepared->slices[sides->rank].bytes;
-    return shape == SHAPE_BLOCKS ? items_bytes(&buffer->whole) / (size_t)sides->size : items_bytes(&buffer->whole);
+    return shape == SHAPE_BLOCKS ? quotient(items_bytes(&buffer->whole), (size_t)sides->size)
+                                 : items_bytes(&buffer->whole);
 }
 
 /* Fills in the sizes that the engine, the tables and the statistics see. */
@@ -202,7 +203,7 @@ PER_ROW void measure(struct prepared *prepared, const struct sides *sides, const
         break;
     case SIZE_MEAN_BLOCK:
         call->bytes = buffer_bytes(&prepared->receive);
-        prepared->nbytes = call->bytes / (size_t)sides->size;
+        prepared->nbytes = quotient(call->bytes, (size_t)sides->size);
         break;
     case SIZE_INPUT:
         prepared->nbytes = items_bytes(&source->whole);

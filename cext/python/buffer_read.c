@@ -77,10 +77,9 @@ static bool count_items(const struct buffer *buffer, const struct datatype *type
         return true;
     if (type == &datatype_null)
         return refuse_null(buffer);
-    if (type->extent <= 0 || bytes % (size_t)type->extent)
+    if (type->extent <= 0 || (*count = quotient(bytes, (size_t)type->extent)) * (size_t)type->extent != bytes)
         return REFUSE(ValueError, "%s has %zu bytes, which is no whole number of items of extent %zd; give a count",
                       buffer->name, bytes, type->extent);
-    *count = bytes / (size_t)type->extent;
     return true;
 }
 
@@ -105,7 +104,7 @@ static bool place(const struct buffer *buffer, struct items *items, const struct
 }
 
 static bool divides(const struct buffer *buffer, size_t count, size_t blocks) {
-    return blocks == 1 || count % blocks == 0 ||
+    return quotient(count, blocks) * blocks == count ||
            REFUSE(ValueError, "%s has %zu elements, which don't divide into %zu equal blocks, one for each rank",
                   buffer->name, count, blocks);
 }

@@ -55,7 +55,8 @@ static bool in_slots(struct session *session, struct traffic *traffic) {
 
 static bool by_collective(struct session *session, struct traffic *traffic) {
     const struct row *row = &collective_rows[traffic->collective];
-    size_t share = row->in_place == IN_PLACE_ALWAYS ? MOST_CELL : CELLS_TOGETHER / (size_t)session->size / 8 * 8;
+    size_t share =
+        row->in_place == IN_PLACE_ALWAYS ? MOST_CELL : quotient(CELLS_TOGETHER, (size_t)session->size) / 8 * 8;
     size_t bytes = traffic->cell_bytes = least(most(share, LEAST_CELL), MOST_CELL);
     size_t sent = !traffic->sent ? 0 : traffic_is_personal(traffic) ? (size_t)session->size : 1;
     char *out = workspace_take(&session->workspace, (sent + (size_t)traffic->from.count) * bytes);
@@ -94,7 +95,7 @@ static bool by_channel(struct session *session, struct traffic *traffic) {
 
 static bool send_cells(struct session *session, struct traffic *traffic) {
     struct context *context = session->binding->context;
-    traffic->cell_bytes = traffic_is_personal(traffic) ? SLOT_ROOM / (size_t)(session->size - 1) : SLOT_ROOM;
+    traffic->cell_bytes = traffic_is_personal(traffic) ? quotient(SLOT_ROOM, (size_t)(session->size - 1)) : SLOT_ROOM;
     if (!context_spans_nodes(context) && traffic->cell_bytes >= LEAST_CELL)
         return in_slots(session, traffic);
     if (traffic->collective != PAIRS)

@@ -57,7 +57,7 @@ static const char *fold_numbers(struct fold *fold, int first, int span, char *ro
     bool may_wrap = numbers->is_scalar && fold->kernel == OP_SUM && PyTypeNum_ISINTEGER(numbers->form.type);
     size_t top = NPY_BYTE_ORDER == NPY_LITTLE_ENDIAN ? numbers->bytes - 1 : 0;
     int left_top = may_wrap ? left[top] : 0;
-    reduce_pair(room, left, right, numbers->bytes / element_bytes[fold->element], fold->element, fold->kernel);
+    reduce_pair(room, left, right, quotient(numbers->bytes, element_bytes[fold->element]), fold->element, fold->kernel);
     fold->wrapped |= may_wrap && sum_wraps(numbers->form.type, left_top, right[top], room[top]);
     return room;
 }
