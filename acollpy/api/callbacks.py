@@ -88,6 +88,7 @@ def _bind() -> tuple[object, ...]:
     atexit.register(_finish_requests, os.getpid())
     return (
         _count,
+        MPI.COMM_WORLD,
         MPI.IN_PLACE,
         MPI.BOTTOM,
         (*ops, elements.AVG),

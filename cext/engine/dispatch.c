@@ -21,7 +21,7 @@ static bool is_first_use(struct context *context, const struct choice *choice) {
     return choice->compare_once && (*compared = choice->fingerprint) != before;
 }
 
-inline bool dispatch_open(struct context *context, const struct call *call, const struct choice *choice) {
+static inline void sign(struct context *context, const struct call *call, const struct choice *choice) {
     struct signature *signature = &context->status.call;
     uint64_t previous = (uint64_t)signature->collective << 56 ^ (uint64_t)signature->element << 48 ^
                         (uint64_t)signature->op << 40 ^ (uint64_t)(uint32_t)signature->root << 24 ^ signature->bytes;
@@ -33,14 +33,19 @@ inline bool dispatch_open(struct context *context, const struct call *call, cons
                                     (uint8_t)call->element,
                                     (uint8_t)call->op,
                                     call->objects};
-    /* Where all ranks know all counts there is no root, and the field stands for them. */
-    const struct region *counted = row_of(call)->size == SIZE_NONE ? NULL : call->sends ? call->sends : call->receives;
-    for (int k = 0; counted && k < context->size; k++)
-        signature->root = (int32_t)mix((uint32_t)signature->root, counted[k].bytes);
     context->status.calls++;
     context->first_step = context->step + 1;
     context->transport = BY_SEGMENT;
     context->travel = (struct travel){.avoids_cma = choice->avoids_cma};
+}
+
+bool dispatch_open(struct context *context, const struct call *call, const struct choice *choice) {
+    struct signature *signature = &context->status.call;
+    sign(context, call, choice);
+    /* Where all ranks know all counts there is no root, and the field stands for them. */
+    const struct region *counted = row_of(call)->size == SIZE_NONE ? NULL : call->sends ? call->sends : call->receives;
+    for (int k = 0; counted && k < context->size; k++)
+        signature->root = (int32_t)mix((uint32_t)signature->root, counted[k].bytes);
     return !context_spans_nodes(context) || !(is_first_use(context, choice) || context->status.rules.check) ||
            rollcall_compare(context, call);
 }
@@ -208,7 +213,8 @@ static bool run(struct context *context, const struct call *call, const struct c
     return before_library(context, call) && in_library(context, call);
 }
 
-bool dispatch(struct context *context, const struct call *call, const struct choice *choice) {
+__attribute__((noinline)) static bool dispatch_any(struct context *context, const struct call *call,
+                                                   const struct choice *choice) {
     if (context->size == 1) {
         context->transport = BY_LOCAL;
         linear_keep_own(context, call);
@@ -216,10 +222,24 @@ bool dispatch(struct context *context, const struct call *call, const struct cho
     }
     if (!dispatch_open(context, call, choice) || !run(context, call, choice))
         return false;
-    /* Both are too slow for a short call, which neither streams nor takes much scratch memory. */
+    /* A short call neither streams nor takes much scratch memory. */
     if (call->bytes * (size_t)context->size > FAR_BYTES || context->travel.streams_output) {
         copy_fence();
         context_trim(context);
     }
     return true;
+}
+
+/* Such a call needs no bulk buffers that it doesn't have, and has nothing to learn or to tidy. */
+static bool is_short(const struct context *context, const struct call *call) {
+    size_t room = context->bulks ? FAR_BYTES : INLINE_BYTES;
+    return call->collective == BARRIER || (call->bytes && call->bytes * (size_t)context->size <= room &&
+                                           row_of(call)->size != SIZE_NONE && !call->sends && !call->receives);
+}
+
+bool dispatch(struct context *context, const struct call *call, const struct choice *choice) {
+    if (choice->method != METHOD_SHM || context->size == 1 || !is_short(context, call))
+        return dispatch_any(context, call, choice);
+    sign(context, call, choice);
+    return forms[call->collective]->shm(context, call);
 }

@@ -141,8 +141,7 @@ static struct binding *attach(mpi_handle handle, int rank, int size, enum bindin
 }
 
 static bool is_comm(PyObject *comm) {
-    return PyObject_TypeCheck(comm, py.comm_type) ||
-           REFUSE(TypeError, "comm must be an mpi4py communicator, not %R", Py_TYPE(comm));
+    return is_mpi_comm(comm) || REFUSE(TypeError, "comm must be an mpi4py communicator, not %R", Py_TYPE(comm));
 }
 
 static bool find_alone(struct binding **binding) {
@@ -156,7 +155,7 @@ static bool find_alone(struct binding **binding) {
 
 /* With `own`, a communicator of one rank gets a binding too. */
 static bool make_for(PyObject *comm, bool strict, bool own, struct binding **binding) {
-    mpi_handle handle = mpi_read_handle(py.comm_handle(comm));
+    mpi_handle handle = handle_of_comm(comm);
     int between_groups, rank, size, code, reached = 1;
     if (handle == mpi.is.null_comm)
         return true; /* mpi4py has the error for that */

@@ -49,9 +49,7 @@ static inline struct binding *binding_of_handle(mpi_handle handle) {
     return binding;
 }
 
-static inline struct binding *binding_known(PyObject *comm) {
-    return binding_of_handle(mpi_read_handle(py.comm_handle(comm)));
-}
+static inline struct binding *binding_known(PyObject *comm) { return binding_of_handle(handle_of_comm(comm)); }
 
 /* A local look-up, which makes a new binding if need be. `*binding` is borrowed, and NULL if the library gets the
  * communicator's calls. `strict` says that the call comes through a method. */

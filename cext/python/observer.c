@@ -8,7 +8,7 @@ static _Thread_local bool timing;
 bool observer_watches(void) { return !timing; }
 
 bool observer_find(PyObject *comm, bool strict, struct binding **binding) {
-    bool is_new = PyObject_TypeCheck(comm, py.comm_type) && !binding_known(comm);
+    bool is_new = is_mpi_comm(comm) && !binding_known(comm);
     unsigned long long started = is_new ? now_ns() : 0;
     if (!binding_find(comm, strict, binding))
         return false;

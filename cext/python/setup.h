@@ -6,8 +6,8 @@ bool binding_find_slowly(PyObject *comm, bool strict, struct binding **binding);
 
 /* Like binding_look_up, but the first use of a communicator is collective. */
 static inline bool binding_find(PyObject *comm, bool strict, struct binding **binding) {
-    return (PyObject_TypeCheck(comm, py.comm_type) && (*binding = binding_known(comm)) &&
-            (*binding)->state == BINDING_READY && !(*binding)->posted) ||
+    return (is_mpi_comm(comm) && (*binding = binding_known(comm)) && (*binding)->state == BINDING_READY &&
+            !(*binding)->posted) ||
            binding_find_slowly(comm, strict, binding);
 }
 

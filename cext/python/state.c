@@ -66,11 +66,11 @@ PyObject *call_method(PyObject *method, PyObject *self, PyObject *const *args, P
 static void *pointer_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)); }
 
 static bool take(PyObject *objects) {
-    PyObject *ops, *comm_handle, *datatype_handle, *request_handle, *request_new, *rows;
-    if (!PyArg_ParseTuple(objects, "OOOO!OOOOOOOOOOO!", &py.count_threads, &py.in_place, &py.bottom, &PyTuple_Type,
-                          &ops, &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.request_type,
-                          &py.mpi_exception, &comm_handle, &datatype_handle, &request_handle, &request_new,
-                          &PyTuple_Type, &rows))
+    PyObject *world, *ops, *comm_handle, *datatype_handle, *request_handle, *request_new, *rows;
+    if (!PyArg_ParseTuple(objects, "OOOOO!OOOOOOOOOOO!", &py.count_threads, &world, &py.in_place, &py.bottom,
+                          &PyTuple_Type, &ops, &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type,
+                          &py.request_type, &py.mpi_exception, &comm_handle, &datatype_handle, &request_handle,
+                          &request_new, &PyTuple_Type, &rows))
         return false;
     for (int op = 0; op < OP_OTHER; op++)
         if (!(py.ops[op] = PyTuple_GetItem(ops, op)))
@@ -80,8 +80,13 @@ static bool take(PyObject *objects) {
         if (!row || !PyArg_ParseTuple(row, "OOn", &py.methods[false][k], &py.methods[true][k], &py.library_counters[k]))
             return false;
     }
+    void *(*locate)(PyObject *) = pointer_in(comm_handle);
+    if (!locate)
+        return false;
+    py.intracomm_type = Py_TYPE(world);
+    py.comm_handle_at = (char *)locate(world) - (char *)world;
     return (py.request_handle = pointer_in(request_handle)) && (py.request_new = pointer_in(request_new)) &&
-           (py.comm_handle = pointer_in(comm_handle)) && (py.datatype_handle = pointer_in(datatype_handle));
+           (py.datatype_handle = pointer_in(datatype_handle));
 }
 
 bool state_can_prepare(void) { return ending != Py_None && mpi_is_active(); }

@@ -16,7 +16,9 @@ extern struct python {
     PyObject *(*request_new)(mpi_handle);
     PyObject *in_place, *bottom, *ops[OP_OTHER];
     PyTypeObject *comm_type, *datatype_type, *op_type, *raw_buffer_type, *request_type;
-    void *(*comm_handle)(PyObject *), *(*datatype_handle)(PyObject *), *(*request_handle)(PyObject *);
+    PyTypeObject *intracomm_type;
+    ptrdiff_t comm_handle_at; /* within the object */
+    void *(*datatype_handle)(PyObject *), *(*request_handle)(PyObject *);
 } py;
 
 bool state_can_prepare(void);
@@ -24,6 +26,12 @@ bool state_prepare(void);
 extern PyMethodDef state_functions[];
 
 static inline bool state_ready(void) { return (py.ready && mpi.running) || state_prepare(); }
+
+static inline bool is_mpi_comm(PyObject *object) {
+    return Py_IS_TYPE(object, py.intracomm_type) || PyObject_TypeCheck(object, py.comm_type);
+}
+
+static inline mpi_handle handle_of_comm(PyObject *comm) { return mpi_read_handle((char *)comm + py.comm_handle_at); }
 
 /* Raise, and return false. */
 bool raise_own(const char *name, const char *message);
