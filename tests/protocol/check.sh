@@ -29,3 +29,7 @@ check passes requests ""
 for flag in NO_CLAIM NO_THREAD NO_WAKE; do
     check fails requests -D$flag
 done
+check passes rendezvous ""
+for flag in NO_CALLING_OFF NO_OUTCOME; do
+    check fails rendezvous -D$flag
+done

@@ -1,5 +1,5 @@
-/* step_commit of cext/step.c: of 3 ranks that may each give up while they wait, all enter the library or none does.
- * -DNO_COMMIT takes it out, and must fail. */
+/* step_commit of cext/transport/step.c: of 3 ranks that may each give up while they wait, all enter the library
+ * or none does. -DNO_COMMIT takes it out, and must fail. */
 
 #define RANKS 3
 

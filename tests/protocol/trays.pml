@@ -1,4 +1,4 @@
-/* The trays of cext/shm/blocks.h, on 3 ranks: nobody waits for a tray, and yet each reader finds its own step's block.
+/* The trays of cext/collectives/blocks.h, on 3 ranks: nobody waits for a tray, and yet each reader finds its own step's block.
  * With -DNO_SWAP each rank always fills the tray in its own area, which must fail. */
 
 #define RANKS 3
