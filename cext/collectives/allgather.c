@@ -43,7 +43,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 static bool by_loans(struct context *context, const struct call *call) {
     size_t own_bytes, bytes;
     char *own = gathered_block(call, context->me, &own_bytes);
-    bool stream = copy_should_stream(call->bytes * (call->receives ? 1 : (size_t)context->size)), reachable;
+    bool stream = context->travel.streams_output, reachable;
     if (!direct_lend(context, call, own_bytes, 0) || !direct_await(context, &reachable))
         return false;
     if (!reachable)
