@@ -4,9 +4,6 @@
 #include <stddef.h>
 #include <string.h>
 
-/* Whether a call that writes this many bytes should go around the cache, as long as nothing better is known. */
-static inline bool copy_should_stream(size_t bytes) { return bytes >= 12 << 20; }
-
 void copy_long(void *to, const void *from, size_t bytes, bool stream);
 
 /* Whether copy_long leaves ordinary stores to the C library. It holds for the process, and affects only the speed. */

@@ -15,6 +15,9 @@ enum { SAMPLES = 3, TURN = 1 + SAMPLES, FIRST_TRIAL = 4, SECOND_TRIAL = 256, TRI
 /* One for each power of two. Smaller outputs stay in the cache on any CPU. */
 enum { CLASSES = 16, STREAM_OUTPUT_FROM = 1 << 20 };
 
+/* Beyond the caches, the first calls copy as the MPI libraries do. The C library knows when this CPU should stream. */
+enum { MEMCPY_FROM = 12 << 20 };
+
 /* A way has to be better by this part to count as better. */
 enum { MARGIN = 25 };
 
@@ -64,22 +67,24 @@ static uint64_t since_trial(uint64_t calls) {
     return calls >= TRIAL_EVERY ? calls % TRIAL_EVERY : calls - (calls >= SECOND_TRIAL ? SECOND_TRIAL : FIRST_TRIAL);
 }
 
-static struct travel way_to_try(const struct lesson *lesson, int way, struct travel usual) {
+static struct travel way_to_try(const struct lesson *lesson, int way) {
     if (way >= WAY_OTHER_COPY) {
         struct travel travel = lesson->ways[best_of(lesson, way)];
         travel.by_memcpy ^= way == WAY_OTHER_COPY;
         travel.streams_output ^= way == WAY_OTHER_OUTPUT;
         return travel;
     }
-    return (struct travel){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, usual.streams_output, lesson->by_memcpy};
+    return (struct travel){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, false, lesson->by_memcpy};
 }
 
 static bool learn(struct context *context, struct lesson *lesson, size_t bytes) {
     struct lessons *lessons = context->lessons;
     int ways = bytes >= STREAM_OUTPUT_FROM ? WAYS : WAYS - 1;
     uint64_t calls = lesson->calls++, since = since_trial(calls);
-    if (calls < FIRST_TRIAL)
+    if (calls < FIRST_TRIAL) {
+        context->travel.by_memcpy = lesson->by_memcpy = bytes >= MEMCPY_FROM;
         return false;
+    }
     if (since >= (uint64_t)ways * TURN) {
         if (since == (uint64_t)ways * TURN) {
             lesson->best = best_of(lesson, ways);
@@ -90,7 +95,7 @@ static bool learn(struct context *context, struct lesson *lesson, size_t bytes) 
     }
     int way = (int)(since / TURN);
     if (since % TURN == 0) {
-        lesson->ways[way] = way_to_try(lesson, way, context->travel);
+        lesson->ways[way] = way_to_try(lesson, way);
         lesson->costs[way] = (struct cost){UINT64_MAX / 2, UINT64_MAX / 2};
     }
     /* A way that is behind on both counts after its first sample gets no more, since each one costs the program. */
@@ -108,7 +113,6 @@ static bool learn(struct context *context, struct lesson *lesson, size_t bytes) 
 
 bool travel_begin(struct context *context, const struct call *call, const struct choice *choice, size_t bytes) {
     struct lesson *lesson = lesson_for(context, call->collective, bytes);
-    context->travel.streams_output = copy_should_stream(bytes);
     if (!lesson)
         return false;
     struct cost *before = context->lessons->timed;

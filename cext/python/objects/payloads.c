@@ -80,12 +80,10 @@ static int list_links(struct session *session, const struct traffic *traffic, in
 static bool borrow(struct context *context, const struct link *link) {
     struct borrowed theirs;
     size_t bytes = link->block.bytes;
-    bool stream = copy_should_stream(bytes);
     if (!remote_borrow(context, context->member_of[link->rank], link->offer.loan, bytes, &theirs) ||
-        !(link->sending ? remote_write(context, &theirs, 0, link->block.start, bytes, stream)
-                        : remote_read(context, &theirs, 0, link->block.start, bytes, stream)))
+        !(link->sending ? remote_write(context, &theirs, 0, link->block.start, bytes, false)
+                        : remote_read(context, &theirs, 0, link->block.start, bytes, false)))
         return false;
-    copy_fence();
     return remote_loans_held(context);
 }
 
