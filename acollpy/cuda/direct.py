@@ -41,7 +41,7 @@ def _rounds(team: Team, gpu: Gpu, job: Job, source: ipc.Loan, target: ipc.Loan, 
     generation = exports.generation
     headers = link.agree(job, _NOTE.pack(bool(scratch), generation, piece if scratch else job.block, *source, *target))
     team.compile("direct.cu", job)
-    step = piece if any(headers[note] for note in link.notes) else job.block
+    step = piece if any(headers[link.notes.start :: link.notes.step]) else job.block
     for start in range(0, job.block, step):
         length = min(step, job.block - start)
         if start:
@@ -56,24 +56,38 @@ def _rounds(team: Team, gpu: Gpu, job: Job, source: ipc.Loan, target: ipc.Loan, 
 
 
 def _take_slice(team: Team, gpu: Gpu, job: Job, headers: bytearray, scratch: int, start: int, length: int) -> None:
+    imports = ipc.caches(gpu)[1]
+    # The headers have the call, the loans and their generations.
+    key = bytes(headers), team.rank, team.members, job.source, job.target, scratch, start
+    with imports.lock:
+        if key not in imports.derived:
+            imports.remember(key, _plan(team, gpu, job, headers, scratch, start, length))
+        if launch := imports.derived[key]:
+            function, grid, parameter = launch
+            driver.launch(function, grid, kernels.THREADS, job.stream, parameter)
+            driver.finish(job.stream)
+
+
+def _plan(
+    team: Team, gpu: Gpu, job: Job, headers: bytearray, scratch: int, start: int, length: int
+) -> tuple[int, tuple[int, int], bytes] | None:
+    """The kernel for this rank's slice, its grid and its parameter. None if the slice is empty."""
     share = -(-length // (len(team.launchers) * _GRAIN)) * _GRAIN
     first = share * team.launchers.index(team.rank)
     nbytes = min(share, length - first)
     imports, places = ipc.caches(gpu)[1], [0] * (3 * kernels.DIRECT_RANKS)
-    with imports.lock:
-        for rank, (owner, note) in enumerate(zip(team.members, team.link.notes, strict=True)):
-            indirect, generation, pitch, *loans = _NOTE.unpack_from(headers, note)
-            imports.refresh(owner, generation)
-            if rank == team.rank or nbytes <= 0:
-                source, target = (scratch, scratch + _HALF) if scratch else (job.source, job.target)
-            else:
-                source, target = imports.address(owner, *loans[:3]), imports.address(owner, *loans[3:])
-            skipped = first if indirect else start + first
-            places[3 * rank : 3 * rank + 3] = source + skipped, target + skipped, pitch
-        if nbytes > 0:
-            element, op = kernels.types_for(job)
-            function = kernels.function(gpu, "direct.cu", job.row.name, element)
-            grid = kernels.blocks_for(-(-nbytes // 16)), max(job.outputs, 1)
-            parameter = kernels.DIRECT.pack(nbytes, team.size, op, job.root, *places)
-            driver.launch(function, grid, kernels.THREADS, job.stream, parameter)
-            driver.finish(job.stream)
+    for rank, (owner, note) in enumerate(zip(team.members, team.link.notes, strict=True)):
+        indirect, generation, pitch, *loans = _NOTE.unpack_from(headers, note)
+        imports.refresh(owner, generation)
+        if rank == team.rank or nbytes <= 0:
+            source, target = (scratch, scratch + _HALF) if scratch else (job.source, job.target)
+        else:
+            source, target = imports.address(owner, *loans[:3]), imports.address(owner, *loans[3:])
+        skipped = first if indirect else start + first
+        places[3 * rank : 3 * rank + 3] = source + skipped, target + skipped, pitch
+    if nbytes <= 0:
+        return None
+    element, op = kernels.types_for(job)
+    grid = kernels.blocks_for(-(-nbytes // 16)), max(job.outputs, 1)
+    parameter = kernels.DIRECT.pack(nbytes, team.size, op, job.root, *places)
+    return kernels.function(gpu, "direct.cu", job.row.name, element), grid, parameter

@@ -4,9 +4,8 @@ A call that has a device algorithm asks first whether all ranks bring device buf
 all that there is, the rank makes the one host call that a rank with host buffers would make.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from acollpy import catalog
@@ -36,6 +35,27 @@ _ALGORITHMS: dict[str, tuple[Callable[[Team, Gpu, Job], None], str]] = {
     "two_shot": (flagged.run, "ipc"),
 }
 _EMPTY = "its buffers are empty"
+
+
+class _Streams:
+    """Around a call's work on `stream`. The other buffer's stream comes before it, and goes on after it."""
+
+    def __init__(self, gpu: Gpu, call: Arguments, found: Prepared) -> None:
+        first, last = found.sides[0].view, found.sides[-1].view
+        self._gpu, self.stream, self._other, self.mark = gpu, stream_of(first), stream_of(last), streams.current_mark()
+        # MPI's result is complete on return, and a program may go on in another stream than the one that was guessed.
+        self.waits = call.strict or found.packs or bool(self.mark) or first.guessed or last.guessed
+
+    def __enter__(self) -> "_Streams":
+        self._gpu.order(self._other, self.stream)
+        self.capturing = driver.is_capturing(self.stream)
+        return self
+
+    def __exit__(self, kind: object, *_error: object) -> None:
+        if kind is None:
+            self._gpu.order(self.stream, self._other)
+            if self.waits and not self.capturing:
+                driver.finish(self.stream)
 
 
 def run(comm: Any, call: Arguments) -> bool:
@@ -128,8 +148,8 @@ def _alone(call: Arguments, found: Prepared, gpu: Gpu) -> str | None:
     if lib.OP_LAND <= found.op <= lib.OP_LXOR or found.packs:
         return ""
     if (send := found.send) and (receive := found.receive) and found.block:
-        with gpu, _in_stream(gpu, call, found) as stream:
-            driver.copy(receive.address, send.address, found.block, stream)
+        with gpu, _Streams(gpu, call, found) as on:
+            driver.copy(receive.address, send.address, found.block, on.stream)
     stats.count(call.collective, "direct", "local", found.block)
     return None
 
@@ -153,8 +173,8 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
             if team.gpu is None:
                 team.survey(gpu)
                 team.gpu = gpu
-            with _in_stream(gpu, call, found) as stream:
-                refusal = _attempt(team, gpu, call, found, stream)
+            with _Streams(gpu, call, found) as on:
+                refusal = _attempt(team, gpu, call, found, on)
         except BaseException as error:
             keep_for_good(found)  # A late peer may still read or write the buffers.
             team.give_up(error)
@@ -165,58 +185,45 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
     return None
 
 
-@contextlib.contextmanager
-def _in_stream(gpu: Gpu, call: Arguments, found: Prepared) -> Iterator[int]:
-    """The stream of the call. That of the other buffer comes before it, and goes on after it."""
-    stream, other = stream_of(found.sides[0].view), stream_of(found.sides[-1].view)
-    gpu.order(other, stream)
-    yield stream
-    gpu.order(stream, other)
-    if _waits(call, found) and not driver.is_capturing(stream):
-        driver.finish(stream)
-
-
-def _waits(call: Arguments, found: Prepared) -> bool:
-    """MPI's result is complete on return, and a program may go on in another stream than the one that was guessed."""
-    return call.strict or found.packs or bool(streams.current_mark()) or any(side.view.guessed for side in found.sides)
-
-
-def _job(team: Team, call: Arguments, found: Prepared, stream: int) -> Job:
-    """As yet without an algorithm. The addresses hold if nothing is packed."""
+def _job(team: Team, call: Arguments, found: Prepared, name: str, on: _Streams) -> Job:
+    """The addresses hold if nothing is packed."""
     row, block, send, receive = call.row, found.block, found.send, found.receive
     inputs = row.has_input(team.rank, found.root) * (team.size if row.input is Shape.BLOCKS else 1)
     outputs = bool(receive) * (team.size if row.output is Shape.BLOCKS else 1)
     source = send.address if send else 0
     if inputs and receive and not send:
         send, source = receive, receive.address + (team.rank * block if row.in_place is InPlace.OWN_BLOCK else 0)
-    places = (source, inputs, receive.address if receive else 0, outputs, stream, _waits(call, found))
+    places = (source, inputs, receive.address if receive else 0, outputs, on.stream, on.waits)
     views = (send.view if send else None, receive.view if receive else None)
-    return Job(row, "", block, found.element, found.op, found.root, *places, views)
+    return Job(row, name, block, found.element, found.op, found.root, *places, views)
 
 
-def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, stream: int) -> Exception | None:
+def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, on: _Streams) -> Exception | None:
     """Returns the error of a call that all ranks refuse, which leaves the communicator usable."""
     question = Question(call.collective, found.nbytes, found.element, found.op, found.root, "cuda")
-    job, capturing = _job(team, call, found, stream), driver.is_capturing(stream)
     while True:
         try:
-            name = team.choose(question, call.algorithm, streams.current_mark())
-            if capturing:
+            name = team.choose(question, call.algorithm, on.mark)
+            job = _job(team, call, found, name, on)
+            if on.capturing:
                 _check_capture(team, name, name == "nccl" and nccl.needs_copy(job))
         except Exception as error:  # A selector may raise anything.
             # Peers expect a header from a rank that has announced device buffers.
-            team.link.agree(job._replace(algorithm="refused"))
+            team.link.agree(_job(team, call, found, "refused", on))
             return error
-        (algorithm, transport), job = _ALGORITHMS[name], job._replace(algorithm=name)
+        algorithm, transport = _ALGORITHMS[name]
         if name in SPINNING:
             streams.await_turn(gpu, team.link.pauses())
         try:
-            with packing.packed(found, job) if found.packs else contextlib.nullcontext(job) as ready:
-                algorithm(team, gpu, ready)
+            if found.packs:
+                with packing.packed(found, job) as ready:
+                    algorithm(team, gpu, ready)
+            else:
+                algorithm(team, gpu, job)
         except Unavailable as reason:
             team.rule_out({name: str(reason)})
             continue
-        stats.count(call.collective, name, transport, found.nbytes)
+        stats.count(question.collective, name, transport, found.nbytes)
         return None
 
 

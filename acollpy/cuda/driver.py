@@ -120,7 +120,7 @@ def missing() -> str | None:
 
 def call(function: str, *arguments: object) -> bool:
     """False if a query finds that something is not ready."""
-    if (code := getattr(_library(), function)(*arguments)) not in (0, CONSTANTS["CUDA_ERROR_NOT_READY"]):
+    if (code := getattr(_library(), function)(*arguments)) and code != CONSTANTS["CUDA_ERROR_NOT_READY"]:
         for check in causes:
             check()
         name = ffi.new("const char **")
@@ -141,6 +141,7 @@ class _Query(threading.local):
         # An attribute that is narrower than its word fills the low bytes, and the others stay 0.
         self.values = ffi.new("uint64_t[]", len(_ATTRIBUTES))
         places = ffi.new("void *[]", [self.values + k for k in range(len(_ATTRIBUTES))])
+        self.status = ffi.new("int *")
         self.arguments = (len(_ATTRIBUTES), ffi.new("int[]", _ATTRIBUTES), places)
 
 
@@ -149,7 +150,7 @@ _query = _Query()
 
 def pointer(address: int) -> Pointer:
     call("cuPointerGetAttributes", *_query.arguments, address)
-    return Pointer(*_query.values)
+    return Pointer._make(_query.values)
 
 
 def is_device_address(address: int) -> bool:
@@ -177,7 +178,7 @@ def finish(stream: int) -> None:
 
 
 def is_capturing(stream: int) -> bool:
-    call("cuStreamIsCapturing", stream, status := ffi.new("int *"))
+    call("cuStreamIsCapturing", stream, status := _query.status)
     return bool(status[0])
 
 

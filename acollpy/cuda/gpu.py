@@ -18,6 +18,8 @@ from acollpy.runtime import arrays
 PINNED_BYTES = 16 << 20
 SCRATCH_BYTES = 64 << 20
 
+_IGNORED = driver.ffi.new("uintptr_t *")
+
 T = TypeVar("T")
 
 
@@ -66,7 +68,7 @@ class Gpu:
         driver.call("cuCtxPushCurrent_v2", self._context)
 
     def __exit__(self, *_error: object) -> None:
-        driver.fetch("cuCtxPopCurrent_v2")
+        driver.call("cuCtxPopCurrent_v2", _IGNORED)
 
     def order(self, first: int, then: int) -> None:
         """Make later work on the stream `then` wait for all that is now on `first`."""

@@ -10,13 +10,15 @@ An array is exported at its second call. Temporaries would each be mapped for on
 import functools
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from acollpy.cuda import driver
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.views import View
+
+_MOST_DERIVED = 1024
 
 
 class Loan(NamedTuple):
@@ -58,24 +60,24 @@ class Exports:
             while self._dropped:
                 self._retire(key := self._dropped.pop())
                 del self._arrays[key]
-            known, found = set(self._arrays), []
-            for _, view in places:
-                found.append(view and self._export(view, known))
-            exports = [export for export in found if export]
+            new: set[int] = set()
+            exports = [export for _, view in places if view and (export := self._export(view, new))]
             if len(exports) < len(places):
                 return None
             for export in exports:
                 export.borrowers.update(borrowers)
             return [Loan(e.buffer_id, at - e.base, e.handle) for (at, _), e in zip(places, exports, strict=True)]
 
-    def _export(self, view: View, known: set[int]) -> _Export | None:
+    def _export(self, view: View, new: set[int]) -> _Export | None:
+        """`new` has the arrays whose first call this is."""
         if not (view.pointer.exportable and view.pointer.on_device and (roots := view.roots())):
             return None
         (array, memory), buffer_id = roots, view.pointer.buffer_id
         if (key := id(array)) not in self._arrays:
             self._arrays[key] = None
             weakref.finalize(array, self._dropped.append, key).atexit = False
-        if key not in known:
+            new.add(key)
+        if key in new:
             return None
         if (export := self._arrays[key]) is None or export.buffer_id != buffer_id:
             # A torch storage can be resized, which gives its memory back whoever holds it.
@@ -108,9 +110,18 @@ class Imports:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._owners: dict[bytes, tuple[int, dict[int, int]]] = {}
+        # What has been worked out from the addresses. It goes when they may have changed.
+        self.derived: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, value: object) -> None:
+        if len(self.derived) >= _MOST_DERIVED:
+            self.derived.clear()
+        self.derived[key] = value
 
     def refresh(self, owner: bytes, generation: int) -> None:
         known, mapped = self._owners.get(owner) or (generation, {})
+        if known != generation:
+            self.derived.clear()
         while mapped and known != generation:
             driver.call("cuIpcCloseMemHandle", mapped.popitem()[1])
         self._owners[owner] = generation, mapped

@@ -1,12 +1,19 @@
 """The engine's reading of a call with device buffers. It is shown arrays at the device's addresses, and reads none."""
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from acollpy.cuda.job import OPS
 from acollpy.cuda.views import View, view_of, with_arrays
 from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import InPlace
 from acollpy.runtime.engine import calls
+
+_LASTING_OPS = {id(op) for op in (None, *OPS)}
+_MOST_READINGS = 1024
+_readings: dict[Hashable, tuple[Any, ...]] = {}
 
 
 class Side(NamedTuple):
@@ -19,7 +26,10 @@ class Side(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """A side is None if this rank has none, as with the input in place, or else `on_host` is set."""
+    """A side is None if this rank has none, as with the input in place, or else `on_host` is set.
+
+    `sides` has the others, the output first.
+    """
 
     block: int
     element: int
@@ -30,14 +40,8 @@ class Prepared(NamedTuple):
     send: Side | None
     receive: Side | None
     on_host: bool
-
-    @property
-    def sides(self) -> list[Side]:
-        return [side for side in (self.receive, self.send) if side]
-
-    @property
-    def packs(self) -> bool:
-        return any(side.items for side in self.sides)
+    sides: tuple[Side, ...]
+    packs: bool
 
 
 def is_in_place(call: Arguments) -> bool:
@@ -46,16 +50,45 @@ def is_in_place(call: Arguments) -> bool:
 
 def views_of(call: Arguments) -> tuple[View | None, View | None]:
     """Of sbuf and rbuf."""
-    received = view_of(call.rbuf, "rbuf" if "rbuf" in call.row.parameters else "buf")
+    received = view_of(call.rbuf, "buf" if call.row.in_place is InPlace.ALWAYS else "rbuf")
     return received if call.sbuf is call.rbuf else view_of(call.sbuf, "sbuf"), received
 
 
 def prepare(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Prepared:
-    """Raises what the call would on the host. Printing the arrays would crash, so no frame of a traceback holds one."""
-    *numbers, send, receive = calls.describe(
-        with_arrays(call, sent and sent.over(), received and received.over()), rank, size
-    )
+    """Raises what the call would on the host."""
+    *numbers, send, receive = _read(call, sent, received, rank, size)
     sent = received if is_in_place(call) else sent
     on_host = bool((send and not sent) or (receive and not received))
-    sides = Side(sent, *send) if sent and send else None, Side(received, *receive) if received and receive else None
-    return Prepared._make((*numbers, *sides, on_host))
+    send, receive = (
+        Side(sent, *send) if sent and send else None,
+        Side(received, *receive) if received and receive else None,
+    )
+    sides = (receive, send) if receive and send else (receive,) if receive else (send,) if send else ()
+    packs = bool((send and send.items) or (receive and receive.items))
+    return Prepared._make((*numbers, send, receive, on_host, sides, packs))
+
+
+def _read(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> tuple[Any, ...]:
+    """Printing the arrays would crash, so no frame of a traceback holds one."""
+    key = _key(call, sent, received, rank, size)
+    if (reading := _readings.get(key)) is None:
+        reading = calls.describe(with_arrays(call, sent and sent.over(), received and received.over()), rank, size)
+        if len(_readings) >= _MOST_READINGS:
+            _readings.clear()
+        if key:
+            _readings[key] = reading
+    return reading
+
+
+def _key(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Hashable:
+    """All that the reading of a call on bare device arrays depends on. None for other calls."""
+    number, sbuf, rbuf, op, root, _, strict, counts = call
+    if (
+        isinstance(sbuf, list | tuple)
+        or isinstance(rbuf, list | tuple)
+        or not (received and (sent or is_in_place(call)))
+    ):
+        return None
+    if counts is not None or type(root) is not int or id(op) not in _LASTING_OPS:
+        return None
+    return number, sent and sent.layout, received.layout, sbuf is rbuf, id(op), root, strict, rank, size

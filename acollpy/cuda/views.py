@@ -37,6 +37,11 @@ class View(NamedTuple):
     pointer: driver.Pointer
     owner: Any
 
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """All that `over` shows."""
+        return self[:6]
+
     def span(self) -> tuple[int, int]:
         """The lowest address, and the one after the highest."""
         if self.strides is None:
@@ -92,12 +97,15 @@ def view_of(buffer: Any, name: str = "the buffer") -> View | None:
     return _from_interface(name, memory) if hasattr(memory, "__cuda_array_interface__") else None
 
 
-def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...], step: int) -> bool:
-    for length, stride in zip(shape[::-1], strides[::-1], strict=True):
+@functools.lru_cache(1024)
+def _measure(shape: tuple[int, ...], strides: tuple[int, ...] | None, step: int) -> tuple[int, tuple[int, ...] | None]:
+    """The bytes of an array with elements of `step` bytes, and its strides unless it is in C order."""
+    nbytes = math.prod(shape) * step
+    for length, stride in zip(shape[::-1], strides[::-1], strict=True) if strides and nbytes else ():
         if length != 1 and stride != step:
-            return False
+            return nbytes, strides
         step *= length
-    return True
+    return nbytes, None
 
 
 @functools.cache
@@ -129,9 +137,7 @@ def _view(
     stream: int | None,
     ordinal: int | None,
 ) -> View:
-    nbytes = math.prod(shape) * dtype.itemsize
-    if strides is not None and (not nbytes or _is_dense(shape, strides, dtype.itemsize)):
-        strides = None
+    nbytes, strides = _measure(shape, strides, dtype.itemsize)
     _require_driver(name)
     pointer = driver.pointer(address) if nbytes else driver.Pointer(0, 0, 0, 0, 0)
     if nbytes and not pointer.memory_type:
@@ -158,7 +164,7 @@ def _from_interface(name: str, array: Any) -> View:
     (address, read_only), strides = interface["data"], interface.get("strides")
     # A type string can't name bfloat16, but the array's own dtype can.
     dtype = own if isinstance(own := getattr(array, "dtype", None), np.dtype) else np.dtype(interface["typestr"])
-    layout = (address or 0, tuple(interface["shape"]), strides and tuple(strides))
+    layout = (address or 0, tuple(interface["shape"]), tuple(strides) if strides else None)
     return _view(name, array, *layout, dtype, not read_only, interface.get("stream"), None)
 
 

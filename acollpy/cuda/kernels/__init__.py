@@ -72,7 +72,12 @@ def failure(gpu: Gpu, file: str, element: str = BYTES) -> str | None:
 
 def types_for(job: Job) -> tuple[str, int]:
     """The element for which to compile, and the op to pass."""
-    name, operation = as_real(job.element, job.op) if job.row.reduces else (BYTES, "SUM")
+    return _types(job.row.reduces, job.element, job.op)
+
+
+@functools.cache
+def _types(reduces: bool, element: int, op: int) -> tuple[str, int]:
+    name, operation = as_real(element, op) if reduces else (BYTES, "SUM")
     return name, OPERATIONS.index(operation)
 
 
