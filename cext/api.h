@@ -117,8 +117,8 @@ int connect_advance(struct context *context);
 uint64_t connect_ticket(struct context *context, int rank);
 uint64_t connect_settings(void);
 uint64_t connect_file(const char *path);
-bool connect_allow(struct node *node, uint64_t own_settings, uint64_t policy, const char *given, const char *saved,
-                   bool is_world);
+bool connect_allow(struct context *context, uint64_t own_settings, uint64_t policy, const char *given,
+                   const char *saved);
 
 /* And engine/background.h these. */
 struct persistent {

@@ -33,7 +33,6 @@ class Bootstrap(Protocol):
     comm: MPI.Intracomm | None
     timeout: float | None
     offers: bool  # Whether the node that it sets up may serve later communicators.
-    is_world: bool  # Whether its ranks are those of COMM_WORLD, in that order.
     needs_one_node: str  # Why, if there is no `comm`.
 
     def allgather(self, item: T) -> list[T]: ...
@@ -56,7 +55,6 @@ class MpiBootstrap:
         self.comm: MPI.Intracomm | None = self._comm
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self.name = name_of(comm, self.size)
-        self.is_world = MPI.Comm.Compare(comm, MPI.COMM_WORLD) in (MPI.IDENT, MPI.CONGRUENT)
         self.timeout: float | None = None
         self.settled = False  # Whether the set-up is over.
         # A rank that gives up marks its ticket, which tells this communicator from others of the same ranks.

@@ -82,7 +82,8 @@ class Context:
                 self.raise_failure()
             made = self.binding.node if outcome == lib.CONNECTION_MADE else node.set_up(bootstrap, self.engine)
             cuts = bootstrap.comm is None and self.status.comm and made.policy.settings.ranks_per_node
-            self.binding.adopt(made, made.choices, bool(cuts))
+            # A node that was taken over is whole, and other ranks may have taken it over in C.
+            self.binding.adopt(made, made.choices, bool(cuts) and outcome != lib.CONNECTION_MADE)
         except node.Refusal as refusal:
             raise refusal.args[0] from None
         except BaseException as error:
@@ -120,6 +121,7 @@ class Context:
 
     def warn_of_wait(self, strict: bool) -> None:
         where = f"call {self.status.calls} on {self.name}, {failures.describe(self.status.call)}"
+        where = where if self.status.calls else f"the first call on {self.name}"
         failures.warn(f"{where}: {failures.waiting(self.absent())}", strict)
 
     def absent(self) -> list[int]:

@@ -93,7 +93,7 @@ def set_up(bootstrap: Bootstrap, context: Any) -> Node:
         whole
         and bootstrap.size > 1
         and bootstrap.offers
-        and lib.connect_allow(engine, own_settings, found.stamp, *paths, bootstrap.is_world)
+        and lib.connect_allow(context, own_settings, found.stamp, *paths)
     ):
         calls.offer_node(node, int(ffi.cast("intptr_t", engine)), node.choices, world_is_local())
     _abandoned.remove(engine)

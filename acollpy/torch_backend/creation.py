@@ -24,7 +24,7 @@ T = TypeVar("T")
 class StoreBootstrap:
     """The Bootstrap of acollpy/runtime/bootstrap.py, over a torch.distributed.Store."""
 
-    offers, is_world, needs_one_node = False, False, "without an MPI launcher"
+    offers, needs_one_node = False, "without an MPI launcher"
 
     def __init__(self, store: Store, rank: int, size: int, name: str) -> None:
         self.rank, self.size, self.name = rank, size, name

@@ -12,8 +12,9 @@ bool connect_prepare(struct context *context, mpi_handle comm, struct node *node
 /* Posts the exchange to the library, without waiting. */
 bool connect_post(struct context *context);
 
-/* Tries a rendezvous if the process is `undivided`: it has no other thread, and no call in flight. Failing that, it
- * posts, and calls connect_advance until the outcome is known or for as long as a wait goes without looking around. */
+/* Tries a rendezvous if the process is `undivided`: this is its main thread, Python has no other, and no call is in
+ * flight. Failing that, it posts, and calls connect_advance until the outcome is known or for as long as a wait goes
+ * without looking around. */
 int connect_briefly(struct context *context, bool undivided);
 
 /* Once the outcome is known, and the tickets are no longer needed. */

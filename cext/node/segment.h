@@ -28,8 +28,8 @@ struct slot {
 
 /* The state of the two channels between an area's owner and one peer. */
 struct mailbox {
-    _Atomic uint32_t sent;  /* pieces to the peer */
-    _Atomic uint32_t taken; /* pieces from the peer */
+    _Alignas(32) _Atomic uint32_t sent; /* pieces to the peer */
+    _Atomic uint32_t taken;             /* pieces from the peer */
     struct {
         uint32_t offset, bytes; /* in the sender's arena */
     } pieces[2];
@@ -57,7 +57,7 @@ struct process {
     _Atomic int pool_fd;
     _Atomic uint64_t pool_device, pool_inode;
 
-    _Atomic bool left; /* it has reached MPI_Finalize */
+    _Atomic bool left; /* it sets up no more communicators here */
     struct invitation invitation;
 };
 

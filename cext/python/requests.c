@@ -156,6 +156,8 @@ static bool host_step(struct request *request) {
     Py_XDECREF(result);
     if (!done)
         posted->error = take_exception();
+    if (!done && sets_up)
+        context_give_up(request->context);
     Py_CLEAR(posted->action);
     PyGILState_Release(gil);
     return done;

@@ -2,6 +2,7 @@
 
 #include "engine/background.h"
 #include "engine/connect.h"
+#include "os/process.h"
 #include "python/reach.h"
 #include "python/requests.h"
 #include "transport/step.h"
@@ -21,8 +22,9 @@ static bool start(struct binding *binding, bool nonblocking) {
     return connect_prepare(binding->context, binding->handle, offered.node, nonblocking) || binding_raise(binding);
 }
 
+/* Python doesn't count the threads of compiled code, and a process has one invitation. */
 static bool is_undivided(void) {
-    PyObject *others = requests_in_flight() ? NULL : PyObject_CallNoArgs(py.count_threads);
+    PyObject *others = requests_in_flight() || !process_on_main_thread() ? NULL : PyObject_CallNoArgs(py.count_threads);
     bool alone = others && PyObject_Not(others) == 1;
     Py_XDECREF(others);
     PyErr_Clear();
@@ -157,6 +159,7 @@ static PyObject *offer_node(PyObject *module, PyObject *args) {
         return NULL;
     if (offered.node && node->size < offered.node->size)
         Py_RETURN_NONE;
+    setup_leave();
     offered.node = node;
     offered.has_all = local && node->is_world && node->count == node->size;
     offered.object = Py_NewRef(object);

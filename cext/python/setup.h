@@ -15,7 +15,7 @@ static inline bool binding_find(PyObject *comm, bool strict, struct binding **bi
  * process offers. Otherwise Python decides. False after an exception. */
 bool setup_post_if_local(struct binding *binding);
 
-/* Tells the node's other processes that this one sets up no more communicators. It needs no GIL. */
+/* Tells the offered node's other processes that this one sets up no more communicators there. It needs no GIL. */
 void setup_leave(void);
 
 extern PyMethodDef setup_functions[];

@@ -342,6 +342,15 @@ def test_a_later_communicators_first_call_ends_when_a_rank_stays_away(limit):
     assert "rank 1" in python(2, source, env=limit).stdout.partition("caught:")[2]
 
 
+@on_ranks(2, env={"ACOLL_RANKS_PER_NODE": 2, "ACOLL_TIMEOUT": 20})
+def test_a_set_up_holds_on_all_ranks_though_one_finishes_it_in_python(comm):
+    acoll.barrier(MPI.COMM_WORLD)
+    time.sleep(0.1 * comm.rank)
+    acoll.ibarrier(comm).wait()
+    acoll.allreduce(comm, None, total := np.ones(1))
+    assert total == 2
+
+
 @on_ranks(3, env=SERIALIZED)
 def test_a_half_precision_sum_by_the_library_takes_no_memory_for_each_rank(comm):
     def peak():

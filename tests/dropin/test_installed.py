@@ -69,9 +69,10 @@ def test_a_communicator_of_a_session_is_reached(comm):
     from mpi4py import MPI
 
     acoll.install()
-    if MPI.Get_version() < (4, 0):
+    try:
+        session = MPI.Session.Init()
+    except NotImplementedError:  # Open MPI 5 has sessions, though it claims only MPI 3.1.
         return
-    session = MPI.Session.Init()
     made = MPI.Intracomm.Create_from_group(session.Create_group("mpi://WORLD"))
     assert goes_through_acoll(made)
     made.Free()
