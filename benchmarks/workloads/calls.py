@@ -29,6 +29,13 @@ def short_lived() -> Any:
     return received
 
 
+def short_lived_nonblocking() -> Any:
+    own = comm.Dup()
+    own.Iallreduce(sent, received).Wait()
+    own.Free()
+    return received
+
+
 def messages() -> Any:
     MPI.Request.Waitall(
         [comm.Irecv(received, (comm.rank - 1) % comm.size), comm.Isend(sent, (comm.rank + 1) % comm.size)]
@@ -67,5 +74,6 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "`Iallreduce` of 8 B, and `Wait`": lambda: nonblocking,
     "`Alltoallw` of 128² numbers with a new datatype": functools.partial(new_types, 128),
     "`Split`, `Allreduce`, `Free`": lambda: short_lived,
+    "`Dup`, `Iallreduce`, `Wait`, `Free`": lambda: short_lived_nonblocking,
     "`Irecv`, `Isend`, `Waitall`, which pass through": lambda: messages,
 }
