@@ -11,7 +11,7 @@ struct background {
     struct persistent persistent;
     uint64_t started, looked;
     bool warned;
-    int ranks[]; /* in COMM_WORLD, from the first look on. The cells follow. */
+    int ranks[]; /* in the node's set-up, from the first look on. The cells follow. */
 };
 
 bool background_is_possible(void) { return mpi.Allgather_init; }
@@ -42,7 +42,7 @@ void background_finish(struct context *context) {
 static bool all_are_there(struct context *context, struct background *background) {
     const struct node *node = context->node;
     if (background->looked == background->started &&
-        mpi_world_ranks(context->status.comm, context->size, background->ranks))
+        !node_find_ranks(node, context->status.comm, context->size, background->ranks))
         return false;
     for (int k = 0; k < context->size; k++) {
         const struct process *process = node->peers[background->ranks[k]].process;

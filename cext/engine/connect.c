@@ -59,22 +59,12 @@ uint64_t connect_file(const char *path) {
     return hash;
 }
 
-static bool is_world(const struct context *context) {
-    int size, same = 0, *ranks = NULL;
-    if (!mpi.Comm_size(mpi.is.comm_world, &size) && size == context->size &&
-        (ranks = malloc((size_t)size * sizeof *ranks)) && !mpi_world_ranks(context->status.comm, size, ranks))
-        while (same < size && ranks[same] == same)
-            same++;
-    free(ranks);
-    return same == context->size;
-}
-
 /* Lets later communicators use the node that this one has set up. `policy` is the sum of rank 0's settings and of its
  * two tables' files, which may be "". False if there is no memory. */
 bool connect_allow(struct context *context, uint64_t own_settings, uint64_t policy, const char *given,
                    const char *saved) {
     struct node *node = context->node;
-    node->is_world = is_world(context);
+    node_place_in_world(node, context->status.comm);
     node->own_settings = own_settings;
     node->policy = policy;
     return (node->tables[0] = strdup(given)) && (node->tables[1] = strdup(saved));
@@ -177,8 +167,7 @@ int connect_advance(struct context *context) {
 
 int connect_briefly(struct context *context, bool undivided) {
     struct exchange *exchange = context->exchange;
-    bool met = undivided && context->mine && context->node->is_world &&
-               rendezvous(context, exchange->own.area, exchange->ranks, exchange->areas);
+    bool met = undivided && context->mine && rendezvous(context, exchange->own.area, exchange->ranks, exchange->areas);
     if (met || !connect_post(context)) {
         enter_phase(exchange, PHASE_OVER);
         bool made = met && context_attach(context, exchange->ranks, exchange->areas);

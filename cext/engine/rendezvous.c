@@ -89,10 +89,10 @@ static bool all_come(struct meeting *meeting) {
 static bool describe(struct meeting *meeting, int *ranks) {
     const struct context *context = meeting->context;
     if (context->size > context->node->count || !(meeting->label = mpi_comm_label(context->status.comm)) ||
-        mpi_world_ranks(context->status.comm, context->size, ranks))
+        !node_find_ranks(context->node, context->status.comm, context->size, ranks))
         return false;
     for (int k = 0; k < context->size; k++) {
-        if (ranks[k] < 0 || context->node->peer_of[ranks[k]] < 0)
+        if (context->node->peer_of[ranks[k]] < 0)
             return false;
         meeting->group = hash_add(meeting->group, (uint64_t)ranks[k]);
     }

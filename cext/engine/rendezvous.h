@@ -9,6 +9,6 @@
 #pragma once
 #include "core/context.h"
 
-/* The context has taken `area` on a node of COMM_WORLD. True if all have met; then the two lists are filled in for
+/* The context has taken `area`. True if all have met; then the two lists are filled in for
  * context_attach. It waits for a short while at most, and not at all for a rank that is in the library's exchange. */
 bool rendezvous(struct context *context, uint32_t area, int *ranks, uint32_t *areas);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "os/cma.h"
+#include "os/mpi_abi.h"
 #include "os/xpmem.h"
 
 /* Where the counters of steps start. Tests move it close to their wrap. */
@@ -107,6 +108,31 @@ bool node_probe(struct node *node, int transport) {
     return got == sizeof token && token == process->token;
 }
 
+void node_place_in_world(struct node *node, uintptr_t comm) {
+    int size, placed = 0;
+    if (mpi.Comm_size(mpi.is.comm_world, &size) || size != node->size)
+        return;
+    int *of_world = malloc(2 * (size_t)size * sizeof *of_world), *in_world = of_world + size;
+    if (of_world && !mpi_world_ranks(comm, size, in_world))
+        for (; placed < size && in_world[placed] >= 0; placed++)
+            of_world[in_world[placed]] = placed;
+    if (placed == size)
+        node->of_world = of_world;
+    else
+        free(of_world);
+}
+
+bool node_find_ranks(const struct node *node, uintptr_t comm, int size, int *ranks) {
+    if (!node->of_world || mpi_world_ranks(comm, size, ranks))
+        return false;
+    for (int k = 0; k < size; k++) {
+        if (ranks[k] < 0)
+            return false;
+        ranks[k] = node->of_world[ranks[k]];
+    }
+    return true;
+}
+
 /* After all its contexts. */
 void node_destroy(struct node *node) {
     for (int k = 0; node->peers && k < node->count; k++)
@@ -118,6 +144,7 @@ void node_destroy(struct node *node) {
     }
     free(node->arena.returned);
     free(node->peers);
+    free(node->of_world);
     free(node->tables[0]);
     free(node->tables[1]);
     free(node);

@@ -20,8 +20,14 @@ struct node {
     /* For engine/connect.c. */
     uint64_t own_settings, policy, saved, looked_at;
     char *tables[2];
-    bool is_world; /* its ranks are those of COMM_WORLD, in that order */
+    int *of_world; /* by rank in COMM_WORLD; NULL unless it has just those processes */
 };
+
+/* Sets `of_world`, from the communicator that was set up. */
+void node_place_in_world(struct node *node, uintptr_t comm);
+
+/* The ranks here of a communicator's. False if the node has no `of_world`, or lacks one of them. */
+bool node_find_ranks(const struct node *node, uintptr_t comm, int size, int *ranks);
 
 static inline char *node_arena(const struct node *node, int peer) {
     return node->arena.file + node_file_bytes(node->count, 0) + (size_t)peer * node->arena_bytes;

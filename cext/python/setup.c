@@ -161,7 +161,7 @@ static PyObject *offer_node(PyObject *module, PyObject *args) {
         Py_RETURN_NONE;
     setup_leave();
     offered.node = node;
-    offered.has_all = local && node->is_world && node->count == node->size;
+    offered.has_all = local && node->of_world && node->count == node->size;
     offered.object = Py_NewRef(object);
     offered.shared_choices = Py_NewRef(shared_choices);
     Py_XDECREF(before[0]);

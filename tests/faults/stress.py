@@ -2,7 +2,7 @@
 
 All ranks draw the same sequence of calls, each on one of several overlapping communicators, and make those of their
 own. Delays, kinds of memory and point-to-point traffic come in between. Some calls are nonblocking, and each rank
-finishes those when it likes.
+finishes those when it likes. Some communicators live only for a few calls, of which the first sets them up.
 """
 
 import functools
@@ -28,13 +28,19 @@ SPAN, POISON = 4096, -1
 IN_FLIGHT = 4
 
 
-class Group:
+class Fleeting:
+    def __init__(self, world, ranks):
+        self.ranks, self.size, self.algorithms = ranks, len(ranks), dict.fromkeys(COLLECTIVES, ())
+        inside = world.rank in ranks
+        self.comm = world.Split(0 if inside else MPI.UNDEFINED, ranks.index(world.rank) if inside else 0)
+
+
+class Group(Fleeting):
     """A communicator whose 64-bit step counters and 32-bit channel counters are about to wrap."""
 
     def __init__(self, world, ranks, settings, first_step):
-        self.ranks, self.size = ranks, len(ranks)
-        inside = world.rank in ranks
-        self.comm = world.Split(0 if inside else MPI.UNDEFINED, ranks.index(world.rank) if inside else 0)
+        super().__init__(world, ranks)
+        inside = bool(self.comm)
         os.environ.update({f"ACOLL_{name}": value for name, value in settings.items()})
         lib.node_first_step = first_step
         names = {name: acoll.algorithms(name, self.comm) for name in COLLECTIVES} if inside else None
@@ -82,8 +88,15 @@ class Stress:
             self.world.Recv(received, source)
             assert np.array_equal(received, message)
 
-    def one_call(self, number):
-        group = self.common.choices(self.groups, (5, 2, 2, 1, 2))[0]
+    def fleeting_calls(self, number):
+        size = self.world.size
+        group = Fleeting(self.world, self.common.sample(range(size), self.common.choice([2, size])))
+        for _ in range(self.common.randint(1, 3)):
+            self.one_call(number, group)
+        if group.comm:
+            group.comm.Free()
+
+    def one_call(self, number, group):
         row, seed = self.common.choice(TABLE), self.common.getrandbits(32)
         algorithm = self.common.choice([None, None, *group.algorithms[row.name]])
         count = self.common.randrange(self.common.choices(SIZES, ODDS)[0])
@@ -103,6 +116,8 @@ class Stress:
         steps = self.checked(call, layout, functools.partial(self.data, seed % SPAN), what)
         if next(steps, False):
             self.in_flight.append(steps)
+        while self.in_flight and (len(self.in_flight) == IN_FLIGHT or self.own.random() < 0.2):
+            self.finish_one()
 
     def finish_one(self):
         next(self.in_flight.pop(self.own.randrange(len(self.in_flight))), None)
@@ -136,9 +151,9 @@ class Stress:
                 self.traffic()
             if self.common.random() < 0.002:
                 self.replace_a_group()
-            self.one_call(number)
-            while self.in_flight and (len(self.in_flight) == IN_FLIGHT or self.own.random() < 0.2):
-                self.finish_one()
+            if self.common.random() < 0.03:
+                self.fleeting_calls(number)
+            self.one_call(number, self.common.choices(self.groups, (5, 2, 2, 1, 2))[0])
         while self.in_flight:
             self.finish_one()
         MPI.Request.Waitall(self.sends)
