@@ -11,7 +11,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from launch import duplicate, mpiexec, on_ranks, python
+from launch import UNDER_ASAN, duplicate, mpiexec, on_ranks, python
 from mpi4py import MPI
 from oracle import ragged, values
 
@@ -360,7 +360,7 @@ def test_a_half_precision_sum_by_the_library_takes_no_memory_for_each_rank(comm)
     acoll.iallreduce(comm, None, np.ones(values.size, "f4")).wait()  # What the library needs for the same in float32.
     before = peak()
     acoll.iallreduce(comm, None, values).wait()
-    assert (values == 3).all() and (peak() - before < values.nbytes or "asan" in os.environ.get("LD_PRELOAD", ""))
+    assert (values == 3).all() and (peak() - before < values.nbytes or UNDER_ASAN)
 
 
 @pytest.mark.portable

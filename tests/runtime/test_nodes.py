@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import duplicate, on_ranks, python
+from launch import UNDER_ASAN, duplicate, on_ranks, python
 from mpi4py import MPI
 from oracle import check, ragged
 
@@ -221,6 +221,6 @@ def test_communicators_fall_back_together_when_the_address_space_runs_out():
         used = [check(new, "allreduce", 3000) for new in live]
         assert comm.allgather(used) == [used, used]
     """
-    if "asan" in os.environ.get("LD_PRELOAD", ""):
+    if UNDER_ASAN:
         pytest.skip("ASan needs its address space")
     python(2, source)

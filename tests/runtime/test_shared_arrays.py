@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import run
+from launch import UNDER_ASAN, run
 
 import acoll
 from acollpy.runtime.engine import ffi, lib
@@ -60,6 +60,9 @@ def child(work):
         status = os.waitpid(pid, 0)[1]
         os.close(wait), os.close(go)
     assert status == 0
+
+
+unsanitized = pytest.mark.skipif(UNDER_ASAN, reason="ASan's shadow memory takes addresses and page faults")
 
 
 def alone(function):
@@ -142,6 +145,7 @@ def test_an_array_that_keeps_growing_is_seldom_copied():
     assert moves < 16 and is_shared(explicit) and not is_shared(automatic)
 
 
+@unsanitized
 @alone
 def test_batches_of_temporaries_come_to_keep_their_memory():
     def batch():
@@ -185,6 +189,7 @@ def test_lazy_zeros_are_zero_wherever_others_wrote_before():
     tuple(map(int, os.uname().release.split(".")[:2])) < (6, 1) or not os.path.exists(HUGE_PAGES),
     reason="the kernel can't collapse shared memory",
 )
+@unsanitized
 @alone
 def test_a_new_array_has_huge_pages():
     with acoll.shared_arrays():
@@ -204,6 +209,7 @@ def test_exhaustion_falls_back_to_ordinary_memory():
     assert is_shared(acoll.empty(7 * MIB, "u1"))
 
 
+@unsanitized
 @alone
 def test_a_limit_on_addresses_is_left_to_the_program():
     before = status_bytes("VmSize")

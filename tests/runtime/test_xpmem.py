@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import PATIENCE, TESTS, mpiexec
+from launch import PATIENCE, TESTS, UNDER_ASAN, mpiexec
 from oracle import check, ran
 
 import acoll
@@ -220,6 +220,7 @@ def an_own_file_is_cut_short(comm, folder):
     acoll.alltoall(comm, np.ones(COUNT), receive, algorithm="direct")
 
 
+@pytest.mark.skipif(UNDER_ASAN, reason="ASan would report the signal")
 def test_a_sigbus_of_the_programs_own_reaches_its_handler_in_mid_copy(driver, tmp_path):
     done = job(2, an_own_file_is_cut_short, driver, tmp_path, check=False)
     assert done.returncode and "Fatal Python error: Bus error" in done.stdout

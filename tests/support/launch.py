@@ -25,6 +25,7 @@ TESTS = SUPPORT.parent
 PATIENCE = float(os.environ.get("TEST_PATIENCE", "1"))
 # Sweeps take every case, and not a sample.
 THOROUGH = bool(os.environ.get("TEST_THOROUGH"))
+UNDER_ASAN = "asan" in os.environ.get("LD_PRELOAD", "")
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 OVER_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
 
