@@ -195,7 +195,9 @@ def _waiting(world_ranks: list[int]) -> list[str]:
 
 def world_is_local() -> bool:
     """Whether the launcher says that all ranks are on this host, and a nonblocking call can set them up."""
-    return bool(lib.background_is_possible()) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
+    # In Intel MPI 2021.19 a persistent allgather gives stale data when restarted, and must start in the program's order.
+    sound = lib.background_is_possible() and MPI.get_vendor()[0] in ("Open MPI", "MPICH")
+    return bool(sound) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
 
 
 def translate(comm: MPI.Comm, ranks: Sequence[int], into: MPI.Comm) -> list[int]:
