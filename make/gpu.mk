@@ -14,4 +14,4 @@ test-gpu:
 	missing=$$($(PYTHON) -c '$(GPU_MISSING)' $(GPU_NEEDS)); \
 	test -z "$$missing" || $(PYTHON) -m pip install -q $(if $(WHEELS),--no-index --find-links $(WHEELS)) --target $(GPU_SITE) $$missing
 	$(PYTHON) setup.py -q build_ext --inplace
-	$(PYTHON) -m pytest -q -m gpu -rsP tests/cuda tests/torch_backend
+	$(PYTHON) -m pytest -q -m gpu -rsP tests/cuda tests/torch_backend tests/halo tests/examples/test_maxcut.py
