@@ -195,7 +195,7 @@ def _waiting(world_ranks: list[int]) -> list[str]:
 
 def world_is_local() -> bool:
     """Whether the launcher says that all ranks are on this host, and a nonblocking call can set them up."""
-    # In Intel MPI 2021.19 a persistent allgather gives stale data when restarted, and must start in the program's order.
+    # Intel MPI 2021.19 gives stale data from a restarted persistent allgather, and matches them by order of starting.
     sound = lib.background_is_possible() and MPI.get_vendor()[0] in ("Open MPI", "MPICH")
     return bool(sound) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
 
