@@ -126,7 +126,7 @@ struct persistent {
     char *cell, *cells;
 };
 bool background_is_possible(void);
-struct persistent *background_persistent(struct context *context);
+struct persistent *background_persistent(struct context *context); /* NULL if the other way is taken */
 void background_finish(struct context *context);
 
 bool program_valid(const struct program *program, int collective, int rank, int size);
@@ -138,7 +138,8 @@ bool reduce_use(const char *instructions);
 /* MPI's handles are pointers or ints, so they are kept in words and passed in registers. */
 struct mpi_constants {
     int handle_bytes, other_error;
-    bool threads; /* whether any thread may call MPI at any time */
+    bool threads;                      /* whether any thread may call MPI at any time */
+    bool restarts_well, creates_apart; /* whether each way of engine/background.h is sound */
     uintptr_t null_info, null_request;
     uintptr_t in_place, byte, null_type, null_comm, comm_self, comm_world, types[TYPE_OTHER], ops[OP_AVG];
 };

@@ -70,6 +70,8 @@ def _bind() -> tuple[object, ...]:
         "handle_bytes": MPI._sizeof(MPI.Comm),
         "other_error": MPI.ERR_OTHER,
         "threads": MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+        "restarts_well": MPI.get_vendor()[0] in ("Open MPI", "MPICH"),
+        "creates_apart": MPI.get_vendor()[0] != "Open MPI",
         "null_info": handle_of(MPI.INFO_NULL),
         "null_request": handle_of(MPI.REQUEST_NULL),
         "in_place": int(MPI.IN_PLACE) % 2**64,

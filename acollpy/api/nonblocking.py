@@ -81,7 +81,7 @@ def _obstacle(context: Context, comm: MPI.Comm, question: Question, forced: str 
     if not threaded:
         return "MPI was initialised below THREAD_MULTIPLE"
     if not context.binding.started and not background.is_possible(comm):
-        return "across nodes, and with some libraries, acoll's own algorithms need a blocking call to come first"
+        return "across nodes, acoll's own algorithms need a blocking call to come first"
     chosen = forced == "mpi" if forced else context.binding.ready and context.selects_library(question)
     return "it is the MPI library's" if chosen and not context.status.network else None
 

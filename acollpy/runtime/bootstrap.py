@@ -108,6 +108,11 @@ class MpiBootstrap:
         local.Free()
         return self.allgather(node)
 
+    @property
+    def _carrier(self) -> MPI.Intracomm:
+        """The communicator for the exchanges."""
+        return self._comm
+
     def _exchange(self, data: bytes) -> list[bytes]:
         everybody = self._gather_cells((len(data).to_bytes(4) + self._ticket + data)[: self.CELL].ljust(self.CELL))
         cells = [everybody[start : start + self.CELL] for start in range(0, len(everybody), self.CELL)]
@@ -116,12 +121,12 @@ class MpiBootstrap:
 
     def _gather_cells(self, mine: bytes) -> bytes:
         everybody = bytearray(self.CELL * self.size)
-        self._wait(original("Iallgather")(self._comm, mine, everybody).Test, mine, everybody)
+        self._wait(original("Iallgather")(self._carrier, mine, everybody).Test, mine, everybody)
         return bytes(everybody)
 
     def _gather_long(self, data: bytes, lengths: list[int]) -> list[bytes]:
         whole = bytearray(sum(lengths))
-        self._wait(original("Iallgatherv")(self._comm, data, [whole, lengths, MPI.BYTE]).Test, data, whole)
+        self._wait(original("Iallgatherv")(self._carrier, data, [whole, lengths, MPI.BYTE]).Test, data, whole)
         return [bytes(whole[start:end]) for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
 
     def _wait(self, is_over: Callable[[], bool], *buffers: object) -> None:
@@ -195,9 +200,7 @@ def _waiting(world_ranks: list[int]) -> list[str]:
 
 def world_is_local() -> bool:
     """Whether the launcher says that all ranks are on this host, and a nonblocking call can set them up."""
-    # Intel MPI 2021.19 gives stale data from a restarted persistent allgather, and matches them by order of starting.
-    sound = lib.background_is_possible() and MPI.get_vendor()[0] in ("Open MPI", "MPICH")
-    return bool(sound) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
+    return bool(lib.background_is_possible()) and machine.local_ranks() == MPI.COMM_WORLD.Get_size() <= lib.NODE_RANKS
 
 
 def translate(comm: MPI.Comm, ranks: Sequence[int], into: MPI.Comm) -> list[int]:

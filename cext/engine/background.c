@@ -14,7 +14,9 @@ struct background {
     int ranks[]; /* in the node's set-up, from the first look on. The cells follow. */
 };
 
-bool background_is_possible(void) { return mpi.Allgather_init; }
+static bool is_persistent(void) { return mpi.is.restarts_well && mpi.Allgather_init; }
+
+bool background_is_possible(void) { return is_persistent() || mpi.is.creates_apart; }
 
 bool background_start(struct context *context) {
     size_t size = (size_t)context->size;
@@ -24,17 +26,22 @@ bool background_start(struct context *context) {
     char *cell = (char *)(background->ranks + size), *cells = cell + CELL_BYTES;
     *background = (struct background){{0, cell, cells}, .started = now_ns()};
     background->looked = background->started;
-    return connect_post(context) &&
+    if (!connect_post(context))
+        return false;
+    return !is_persistent() ||
            library_succeeded(context, mpi.Allgather_init(cell, CELL_BYTES, mpi.is.byte, cells, CELL_BYTES, mpi.is.byte,
                                                          context->status.comm, mpi.is.null_info,
                                                          &background->persistent.request));
 }
 
-struct persistent *background_persistent(struct context *context) { return &context->background->persistent; }
+struct persistent *background_persistent(struct context *context) {
+    return is_persistent() ? &context->background->persistent : NULL;
+}
 
 /* Not after a failure, when the library may still write to the cells. */
 void background_finish(struct context *context) {
-    mpi.Request_free(&context->background->persistent.request);
+    if (is_persistent())
+        mpi.Request_free(&context->background->persistent.request);
     free(context->background);
     context->background = NULL;
 }

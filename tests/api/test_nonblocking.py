@@ -11,7 +11,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from launch import UNDER_ASAN, duplicate, mpiexec, on_ranks, python
+from launch import UNDER_ASAN, duplicate, mpiexec, on_ranks, python, vendor
 from mpi4py import MPI
 from oracle import ragged, values
 
@@ -349,6 +349,35 @@ def test_a_set_up_holds_on_all_ranks_though_one_finishes_it_in_python(comm):
     acoll.ibarrier(comm).wait()
     acoll.allreduce(comm, None, total := np.ones(1))
     assert total == 2
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("posing", [False, True], ids=["as it is", "as Intel MPI"])
+def test_set_ups_in_the_background_keep_apart_from_the_programs_calls(posing):
+    if posing and vendor() != "MPICH":
+        pytest.skip("only MPICH can stand in for Intel MPI")
+    source = f"""
+        import os, numpy as np, acoll
+        from mpi4py import MPI
+        if {posing}:
+            MPI.get_vendor = lambda: ("Intel MPI", (2021, 19, 0))
+        world = MPI.COMM_WORLD
+        for turn in range(3):
+            os.environ["ACOLL_TIMEOUT"] = str(100 + turn)  # Other settings need another node.
+            comms = [world.Dup() for _ in range(4)]
+            receives = [comm.Irecv(np.zeros(99), MPI.ANY_SOURCE, MPI.ANY_TAG) for comm in comms]
+            totals = np.ones((4, 3))
+            requests = [acoll.iallreduce(comms[k], None, totals[k]) for k in range(4)[:: 1 - 2 * world.rank]]
+            for comm in comms:
+                comm.Dup().Free(), comm.Ibarrier().Wait(), comm.Split().Free()
+            for request in requests:
+                request.wait()
+            assert (totals == 2).all() and not MPI.Request.Testany(receives)[1]
+            for comm, receive in zip(comms, receives):
+                receive.Cancel(), receive.Wait(), comm.Free()
+        assert [(record.algorithm, record.calls) for record in acoll.stats()] == [("shm", 12)]
+    """
+    python(2, source)
 
 
 @on_ranks(3, env=SERIALIZED)

@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from launch import on_ranks
+from launch import on_ranks, vendor  # noqa: F401
 
 import acoll
 from acollpy.model.collectives import TABLE, InPlace, Shape
@@ -156,6 +156,7 @@ def nothing_forwarded():
 
 
 @pytest.mark.portable
+@pytest.mark.skipif("vendor() == 'Intel MPI'", reason="its own Gather into BOTTOM and Ialltoallw in place fail")
 @on_ranks(1, 2, 3)
 def test_any_mix_of_spellings_gives_the_result_of_mpi4py(comm):
     from mpi4py import MPI

@@ -11,7 +11,7 @@ import types
 import numpy as np
 import pytest
 from dropin.probes import goes_through_acoll
-from launch import on_ranks, python
+from launch import on_ranks, python, vendor
 
 import acoll
 
@@ -182,6 +182,8 @@ def test_the_benchmark_still_times_mpi4pys_methods(comm):
 
 
 def test_where_the_engine_cannot_run_the_methods_are_mpi4pys():
+    if vendor() == "Intel MPI":
+        pytest.skip("Intel MPI refuses MPI_Init after a session")
     source = """
         import os
         import mpi4py
