@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
 #include "os/process.h"
 
 enum { KEPT_SCRATCH = 32 << 20 };
@@ -25,12 +26,15 @@ static void clear(struct context *context) {
     }
 }
 
+/* Not by calloc, which in glibc passes by the thread's cache. */
 struct context *context_create(int rank, int size) {
-    struct context *context = calloc(1, sizeof *context + ((size_t)size + 1) * (sizeof(uint64_t) + 2 * sizeof(int)));
+    struct context *context = malloc(sizeof *context + ((size_t)size + 1) * (sizeof(uint64_t) + 2 * sizeof(int)));
     if (context) {
         context->rank = rank;
         context->size = size;
+        context->owner = NULL;
         clear(context);
+        memset(context->status.waited_ns, 0, ((size_t)size + 1) * sizeof(uint64_t));
     }
     return context;
 }
@@ -53,7 +57,7 @@ static void start_steps(struct context *context, uint64_t step) {
         atomic_store_explicit(&area->mailboxes[k].sent, (uint32_t)step, memory_order_relaxed);
         atomic_store_explicit(&area->mailboxes[k].taken, (uint32_t)step, memory_order_relaxed);
     }
-    atomic_store(&area->wavering, step);
+    atomic_store_explicit(&area->wavering, step, memory_order_release);
     context->step = context->known = context->committed = step;
     context->outbox_step[0] = context->outbox_step[1] = step - 1;
 }
@@ -184,14 +188,22 @@ static void free_scratch(struct scratch *scratch) {
     *scratch = (struct scratch){NULL, 0};
 }
 
-void context_close(struct context *context) {
-    struct status status = context->status;
+static void free_memory(struct context *context) {
     /* After a failure, messages from other nodes may still be on their way into the scratch memory. */
-    for (int k = 0; k < SCRATCHES && !(status.failure.fault && context_spans_nodes(context)); k++)
-        free_scratch(&context->scratch[k]);
+    for (int k = 0; k < SCRATCHES && !(context->status.failure.fault && context_spans_nodes(context)); k++)
+        if (context->scratch[k].start)
+            free_scratch(&context->scratch[k]);
     free(context->lessons);
-    context_leave(context);
+}
+
+void context_close(struct context *context) {
     bool attached = context->areas && context->node->pid == process_id();
+    for (int k = 0; attached && k < context->member_count; k++)
+        if (k != context->me)
+            prefetch_to_write(&context->areas[k]->released);
+    struct status status = context->status;
+    free_memory(context);
+    context_leave(context);
     if (attached)
         pthread_mutex_lock(&context_closing);
     for (int k = 0; attached && k < context->member_count; k++)
@@ -207,7 +219,10 @@ void context_close(struct context *context) {
 }
 
 void context_destroy(struct context *context) {
-    context_close(context);
+    if (context->node)
+        context_close(context);
+    else
+        free_memory(context);
     free(context);
 }
 

@@ -81,20 +81,37 @@ static uint64_t saved_table(struct node *node) {
     return node->saved;
 }
 
+/* Reading every variable is a large part too. glibc neither changes nor frees the text of one, so its address will do.
+ */
+static uint64_t current_settings(struct node *node) {
+#ifdef __GLIBC__
+    uint64_t addresses = 1;
+    for (char **entry = environ; entry && *entry; entry++)
+        addresses += (uint64_t)(uintptr_t)*entry * (uintptr_t)*entry;
+    if (addresses != node->environment)
+        node->settings = connect_settings();
+    node->environment = addresses;
+    return node->settings;
+#else
+    return (void)node, connect_settings();
+#endif
+}
+
 /* A rank whose variables have changed may have a bad one to report. */
 static bool is_current(const struct context *context, struct node *node) {
-    uint64_t settings = connect_settings();
+    uint64_t settings = current_settings(node);
     return settings == node->own_settings &&
            (context->rank || settings + connect_file(node->tables[0]) + saved_table(node) == node->policy);
 }
 
 bool connect_prepare(struct context *context, mpi_handle comm, struct node *node, bool nonblocking) {
     size_t each = sizeof(struct card) + sizeof(int) + sizeof(uint32_t);
-    struct exchange *exchange = calloc(1, sizeof *exchange + (size_t)context->size * each);
+    struct exchange *exchange = malloc(sizeof *exchange + (size_t)context->size * each);
     if (!(context->exchange = exchange))
         return context_fail(context, FAULT_MEMORY, -1, 0);
     context->status.comm = comm;
-    exchange->offered = node && node->peers ? node : NULL;
+    *exchange = (struct exchange){.offered = node && node->peers ? node : NULL};
+    memset(exchange->cards, 0, (size_t)context->size * each);
     exchange->ranks = (int *)(exchange->cards + context->size);
     exchange->areas = (uint32_t *)(exchange->ranks + context->size);
     if (node && !(nonblocking && node->count < node->size) && is_current(context, node) &&

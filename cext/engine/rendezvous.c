@@ -1,5 +1,6 @@
 #include "engine/rendezvous.h"
 
+#include "base/copy.h"
 #include "base/hash.h"
 #include "core/wait.h"
 #include "os/mpi_abi.h"
@@ -46,11 +47,12 @@ static void invite(struct meeting *meeting, uint32_t area) {
     struct invitation *invitation = meeting->invitation;
     meeting->host = meeting->context->mine;
     meeting->host->mailboxes[0].area = 0;
-    invitation->group = meeting->group;
-    invitation->label = meeting->label;
-    invitation->area = area;
-    invitation->state = meeting->state =
-        (invitation->state / NUMBER + 1) * NUMBER + (uint64_t)meeting->context->size - 1;
+    meeting->state = (invitation->state / NUMBER + 1) * NUMBER + (uint64_t)meeting->context->size - 1;
+    /* Stronger stores would each fetch the line back from the ranks that spin on it. */
+    atomic_store_explicit(&invitation->group, meeting->group, memory_order_release);
+    atomic_store_explicit(&invitation->label, meeting->label, memory_order_release);
+    atomic_store_explicit(&invitation->area, area, memory_order_release);
+    atomic_store_explicit(&invitation->state, meeting->state, memory_order_release);
 }
 
 /* Returns rank 0's area, or 0 if this rank isn't counted. */
@@ -66,6 +68,7 @@ static uint32_t accept_invitation(struct meeting *meeting, uint32_t area) {
     if (!is_open(state) || !is_same(state, meeting->state) || label != meeting->label ||
         !(meeting->host = context_area_of(context, context->node->peer_of[meeting->ranks[0]], hosts)))
         return 0;
+    prefetch_to_write(invitation);
     meeting->host->mailboxes[context->rank].area = area;
     while (is_open(state) && is_same(state, meeting->state))
         if (atomic_compare_exchange_weak(&invitation->state, &state, state - 1))

@@ -69,6 +69,13 @@ static bool make_room(struct arena *arena, size_t count) {
     return grown;
 }
 
+static bool holds_much(const struct arena *arena) {
+    size_t bytes = 0;
+    for (size_t k = 0; k < arena->returned_count && bytes <= KEPT_BYTES; k++)
+        bytes += arena->returned[k].bytes;
+    return bytes > KEPT_BYTES;
+}
+
 void arena_give_back(struct arena *arena, struct area *area, size_t bytes, struct bulk *bulk, int peers) {
     pthread_mutex_lock(&arena->lock);
     if (make_room(arena, arena->returned_count + 2)) {
@@ -76,6 +83,7 @@ void arena_give_back(struct arena *arena, struct area *area, size_t bytes, struc
             arena->returned[arena->returned_count++] = (struct extent){(char *)bulk, sizeof *bulk, area, peers, true};
         arena->returned[arena->returned_count++] = (struct extent){(char *)area, bytes, area, peers, true};
     }
-    tidy(arena);
+    if (holds_much(arena)) /* a look at `released` now would take its line from the peers */
+        tidy(arena);
     pthread_mutex_unlock(&arena->lock);
 }

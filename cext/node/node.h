@@ -18,7 +18,7 @@ struct node {
     size_t arena_bytes;
 
     /* For engine/connect.c. */
-    uint64_t own_settings, policy, saved, looked_at;
+    uint64_t own_settings, policy, saved, looked_at, settings, environment;
     char *tables[2];
     int *of_world; /* by rank in COMM_WORLD; NULL unless it has just those processes */
 };

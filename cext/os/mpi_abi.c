@@ -9,6 +9,7 @@
 struct mpi mpi;
 static bool found, left;
 static pid_t watcher;
+static mpi_handle world_group;
 
 /* Testing a receive that nothing ever matches is the one way of driving progress that works on every library. */
 static mpi_handle idle_comm, idle_request;
@@ -40,6 +41,8 @@ void mpi_leave(void) {
     left = true;
     mpi.running = false;
     mark_goodbye();
+    if (bound)
+        mpi.Group_free(&world_group);
     if (bound && !atomic_flag_test_and_set(&testing)) {
         mpi.Cancel(&idle_request);
         mpi.Wait(&idle_request, &status);
@@ -70,18 +73,17 @@ bool mpi_is_active(void) {
 /* A duplicate of COMM_WORLD shares its group. Open MPI searches the whole of that for each rank that it translates. */
 int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
     enum { AT_ONCE = 64 };
-    mpi_handle group = 0, world = 0;
+    mpi_handle group = 0;
     int code, own[AT_ONCE];
-    if ((code = mpi.Comm_group(comm, &group)) || (code = mpi.Comm_group(mpi.is.comm_world, &world)))
+    if ((code = mpi.Comm_group(comm, &group)))
         return code;
     for (int first = 0; first < size && !code; first += AT_ONCE) {
         int count = size - first < AT_ONCE ? size - first : AT_ONCE;
         for (int k = 0; k < count; k++)
             ranks[first + k] = own[k] = first + k;
-        code = group == world ? 0 : mpi.Group_translate_ranks(group, count, own, world, ranks + first);
+        code = group == world_group ? 0 : mpi.Group_translate_ranks(group, count, own, world_group, ranks + first);
     }
     mpi.Group_free(&group);
-    mpi.Group_free(&world);
     return code;
 }
 
@@ -117,6 +119,8 @@ const char *mpi_bind(const struct mpi_constants *constants) {
     if (!watcher)
         return "MPI_Comm_set_attr";
     mpi.is = *constants;
+    if (mpi.Comm_group(mpi.is.comm_world, &world_group))
+        return "MPI_Comm_group";
     /* A split, unlike a duplicate, doesn't copy the user's attributes. */
     if (mpi.Comm_split(mpi.is.comm_self, 0, 0, &idle_comm))
         return "MPI_Comm_split";

@@ -44,7 +44,7 @@ static int on_free(mpi_handle comm, int key, void *value, void *extra) {
     binding->handle = 0;
     if (!mpi.running) /* the process is about to end, and a daemon thread may still be in a call */
         return 0;
-    if (is_idle(binding) && !binding->posted)
+    if ((binding->released = is_idle(binding) && !binding->posted))
         release(binding->context);
     binding->closed = true;
     list_as_closed(binding);
@@ -72,7 +72,8 @@ void binding_reap(void) {
             list_as_closed(binding);
             continue;
         }
-        release(binding->context);
+        if (!binding->released)
+            release(binding->context);
         Py_CLEAR(binding->intercept);
         Py_CLEAR(binding->owner);
         Py_DECREF((PyObject *)binding); /* the attribute's reference */

@@ -21,6 +21,7 @@ struct binding {
     bool shared;       /* it serves all communicators of one rank */
     bool provisional;  /* the first blocking call sets it up anew */
     _Atomic bool closed;
+    bool released;          /* its context was closed with it */
     _Atomic int comm_users; /* requests that need the communicator itself to stay */
 
     struct choices *choices; /* NULL until it has been set up */
