@@ -19,13 +19,14 @@ struct request_hooks request_hooks;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct queue *_Atomic busy;
 static struct request *_Atomic finished;
-static _Atomic int retiring; /* requests that may be known as complete, but aren't among the finished yet */
+static _Atomic int retiring;   /* requests that may be known as complete, but aren't among the finished yet */
+static _Atomic int slow_count; /* among the requests in flight */
 static struct {
     pthread_cond_t work, vacancy;
     int count, waiting, hosting; /* threads; those that wait to become the one that polls; those in host steps */
     bool polling, asleep, hurried, resuming;
     _Atomic bool stopped;
-    uint64_t posts;
+    uint64_t posts, retired;
 } threads;
 
 /* The queues that this thread is driving, innermost first. Fibers never read it, as they move between threads. */
@@ -44,6 +45,8 @@ bool queue_is_driven_here(const struct queue *queue) {
 bool requests_driven_here(void) { return driving; }
 
 bool requests_in_flight(void) { return atomic_load_explicit(&busy, memory_order_acquire); }
+
+bool requests_are_short(void) { return !atomic_load_explicit(&slow_count, memory_order_relaxed); }
 
 static void run_call(void *argument) {
     struct request *request = argument;
@@ -96,6 +99,9 @@ static void run_host_step(struct queue *queue, struct request *request) {
 
 static void retire(struct queue *queue, struct request *request) {
     struct request *next = request->next;
+    threads.retired++;
+    if (request->slow)
+        slow_count--;
     request->next = finished;
     atomic_store_explicit(&finished, request, memory_order_relaxed);
     if (!next) {
@@ -164,7 +170,7 @@ static void *serve(void *unused);
 static void forget_threads(void) {
     pthread_mutex_init(&lock, NULL);
     busy = NULL;
-    retiring = 0;
+    retiring = slow_count = 0;
     threads.stopped = true;
     threads.resuming = false;
 }
@@ -215,11 +221,13 @@ static void rest(uint64_t now, uint64_t idle) {
 
 /* With the lock. Drives the queues until one needs a host step, which it returns. */
 static struct queue *poll_queues(void) {
-    uint64_t moved_at = 0, posted_at = now_ns(), posts = threads.posts;
+    uint64_t moved_at = 0, posted_at = now_ns(), posts = threads.posts, retired = threads.retired;
     for (;;) {
         struct queue *queue = requests_have_threads() ? queue_for_host() : NULL;
         if (queue)
             return queue;
+        /* A program that keeps completing short calls needs no help, only its core. */
+        bool attended = retired != threads.retired && requests_are_short();
         bool moved = threads.hurried;
         threads.hurried = false;
         if ((threads.resuming = !threads.stopped))
@@ -229,14 +237,15 @@ static struct queue *poll_queues(void) {
         moved_at = moved ? now : moved_at;
         posted_at = posts != threads.posts ? now : posted_at;
         posts = threads.posts;
-        if (threads.hurried || (busy && now - moved_at < SPIN_FOR))
+        retired = threads.retired;
+        if (threads.hurried || (busy && !attended && now - moved_at < SPIN_FOR))
             continue;
         if (threads.stopped || (!busy && now - posted_at > LINGER_FOR)) {
             threads.asleep = true;
             pthread_cond_wait(&threads.work, &lock);
             threads.asleep = false;
         } else {
-            rest(now, busy ? now - moved_at : BRISK_FOR);
+            rest(now, busy && !attended ? now - moved_at : BRISK_FOR);
         }
     }
 }
@@ -301,6 +310,8 @@ void request_post(struct queue *queue, struct request *request) {
     queue->last = request;
     threads.posts++;
     bool urgent = request->slow;
+    if (urgent)
+        slow_count++;
     for (struct request *first = NULL; queue->first && queue->first != first && !queue->first->slow;) {
         first = queue->first;
         drive(queue, false, &next);

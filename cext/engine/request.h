@@ -76,6 +76,7 @@ enum drive queue_drive(struct queue *queue, bool may_block);
 bool requests_drive(bool may_block);
 
 bool requests_in_flight(void);
+bool requests_are_short(void); /* whether none in flight is `slow` */
 
 /* Takes the requests that have become done, linked by `next`. Only then may they be freed. */
 struct request *requests_take_done(void);

@@ -68,15 +68,20 @@ static bool drive_until(enum need need, const mpi_handle *handles, Py_ssize_t co
     struct waiter waiter = {.polls_mpi = true};
     uint64_t moved = 0, looked = 0;
     bool well = true;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = requests_are_short() && requests_have_threads() ? NULL : PyEval_SaveThread();
     while (well && requests_in_flight()) {
         if (requests_drive(!requests_have_threads())) {
             waiter.turns = 0;
             moved = 0;
             continue;
         }
-        if (need == NEED_NOTHING || (waiter.turns >= UNASKED_TURNS && is_met(need, handles, count)))
+        if (need == NEED_NOTHING)
             break;
+        if (waiter.turns >= UNASKED_TURNS) {
+            thread = thread ? thread : PyEval_SaveThread();
+            if (is_met(need, handles, count))
+                break;
+        }
         if (wait_spins(&waiter, false))
             continue;
         uint64_t now = now_ns();
@@ -90,7 +95,8 @@ static bool drive_until(enum need need, const mpi_handle *handles, Py_ssize_t co
         }
         wait_pause(&waiter, false, now - moved);
     }
-    PyEval_RestoreThread(thread);
+    if (thread)
+        PyEval_RestoreThread(thread);
     return well;
 }
 
