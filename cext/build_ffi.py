@@ -16,6 +16,7 @@ FLAGS = [
     "-ffp-contract=off",  # A fused multiply-add would make the bits depend on the CPU.
     "-fopenmp-simd",
     "-fvisibility=hidden",
+    "-fno-plt",
     "-Wall",
     "-Wextra",
 ]

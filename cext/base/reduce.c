@@ -1,6 +1,7 @@
 #include "base/reduce.h"
 
 #include "base/half.h"
+#include "base/hot.h"
 #include "base/layout.h"
 
 const uint8_t element_bytes[TYPE_OTHER + 1] = {
@@ -81,7 +82,7 @@ void reduce_start(void) { reduce_use(NULL); }
 
 const char *reduce_instructions(void) { return instructions; }
 
-bool reduce_supports(int element, int op) {
+HOT bool reduce_supports(int element, int op) {
     return kernels->pair[element_is_half(element) ? TYPE_FLOAT32 : element][op];
 }
 
@@ -135,7 +136,7 @@ static void fold_tiles(char *into, const char *const *sources, int source_count,
     }
 }
 
-void reduce_fold(char *into, const char *const *sources, int source_count, size_t count, int element, int op) {
+HOT void reduce_fold(char *into, const char *const *sources, int source_count, size_t count, int element, int op) {
     if (source_count == 1)
         memmove(into, sources[0], count * element_bytes[element]);
     else if (element_is_half(element))

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/copy.h"
+#include "base/hot.h"
 #include "os/process.h"
 
 enum { KEPT_SCRATCH = 32 << 20 };
@@ -27,7 +28,7 @@ static void clear(struct context *context) {
 }
 
 /* Not by calloc, which in glibc passes by the thread's cache. */
-struct context *context_create(int rank, int size) {
+HOT struct context *context_create(int rank, int size) {
     struct context *context = malloc(sizeof *context + ((size_t)size + 1) * (sizeof(uint64_t) + 2 * sizeof(int)));
     if (context) {
         context->rank = rank;
@@ -64,7 +65,7 @@ static void start_steps(struct context *context, uint64_t step) {
 
 /* The first half of joining a node. Returns what the other ranks need for context_attach, or 0 if there is no memory.
  * From here on they can see a failure of this rank. */
-uint32_t context_take_area(struct context *context, struct node *node) {
+HOT uint32_t context_take_area(struct context *context, struct node *node) {
     context->node = node;
     size_t count = (size_t)most_members(context);
     if (count == 1)
@@ -80,7 +81,7 @@ uint32_t context_take_area(struct context *context, struct node *node) {
 }
 
 /* `peers` members have seen the area. */
-static void give_back_area(struct context *context, int peers) {
+HOT static void give_back_area(struct context *context, int peers) {
     if (context->mine && context->node->pid == process_id())
         arena_give_back(&context->node->arena, context->mine, area_bytes(most_members(context)), context->own_bulk,
                         peers);
@@ -113,7 +114,7 @@ static void form_groups(struct context *context) {
         context->group_count = groups;
 }
 
-struct area *context_area_of(const struct context *context, int peer, uint32_t area) {
+HOT struct area *context_area_of(const struct context *context, int peer, uint32_t area) {
     size_t offset = (size_t)(area - 1) * GRAIN;
     bool fits = offset + area_bytes(most_members(context)) <= context->node->arena_bytes;
     return fits ? (struct area *)(node_arena(context->node, peer) + offset) : NULL;
@@ -132,7 +133,7 @@ static bool add_member(struct context *context, int rank, int peer, uint32_t are
 }
 
 /* The second half. For each rank, `ranks` has its rank in the node's set-up, and `areas` what it got in the first. */
-bool context_attach(struct context *context, const int *ranks, const uint32_t *areas) {
+HOT bool context_attach(struct context *context, const int *ranks, const uint32_t *areas) {
     struct node *node = context->node;
     int members = 0;
     context->status.rules = node->rules;
@@ -159,7 +160,7 @@ bool context_attach(struct context *context, const int *ranks, const uint32_t *a
     return true;
 }
 
-void context_list_nodes(struct context *context, int *node_of) {
+HOT void context_list_nodes(struct context *context, int *node_of) {
     memcpy(node_of, context->node_of, (size_t)context->size * sizeof(int));
 }
 
@@ -196,7 +197,7 @@ static void free_memory(struct context *context) {
     free(context->lessons);
 }
 
-void context_close(struct context *context) {
+HOT void context_close(struct context *context) {
     bool attached = context->areas && context->node->pid == process_id();
     for (int k = 0; attached && k < context->member_count; k++)
         if (k != context->me)
@@ -218,7 +219,7 @@ void context_close(struct context *context) {
         context->status = status;
 }
 
-void context_destroy(struct context *context) {
+HOT void context_destroy(struct context *context) {
     if (context->node)
         context_close(context);
     else

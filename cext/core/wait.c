@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/hot.h"
 #include "os/fiber.h"
 #include "os/mpi_abi.h"
 #include "os/process.h"
@@ -117,7 +118,7 @@ static bool look_around(struct context *context, struct waiter *waiter, int rank
     return !hooks.attend || hooks.attend(context, warn) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
 }
 
-bool wait_spins(struct waiter *waiter, bool crowded) {
+HOT bool wait_spins(struct waiter *waiter, bool crowded) {
     if (crowded || waiter->turns >= SPINS_UNTIMED)
         return false;
     waiter->turns++;
@@ -125,7 +126,7 @@ bool wait_spins(struct waiter *waiter, bool crowded) {
     return true;
 }
 
-void wait_pause(const struct waiter *waiter, bool crowded, uint64_t waited) {
+HOT void wait_pause(const struct waiter *waiter, bool crowded, uint64_t waited) {
     /* The awaited rank may be blocked in a message from or to this one. */
     if (!waiter->polls_mpi && (!crowded || waited >= SPIN_UNTIL))
         mpi_progress();
@@ -156,7 +157,7 @@ static bool watch(struct context *context, struct waiter *waiter, int rank, uint
     return true;
 }
 
-bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
+HOT bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
     uint64_t waited;
     if (context->fiber) {
         context->status.awaited = rank;

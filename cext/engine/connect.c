@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/hot.h"
 #include "core/wait.h"
 #include "engine/rendezvous.h"
 #include "transport/library.h"
@@ -104,7 +105,7 @@ static bool is_current(const struct context *context, struct node *node) {
            (context->rank || settings + connect_file(node->tables[0]) + saved_table(node) == node->policy);
 }
 
-bool connect_prepare(struct context *context, mpi_handle comm, struct node *node, bool nonblocking) {
+HOT bool connect_prepare(struct context *context, mpi_handle comm, struct node *node, bool nonblocking) {
     size_t each = sizeof(struct card) + sizeof(int) + sizeof(uint32_t);
     struct exchange *exchange = malloc(sizeof *exchange + (size_t)context->size * each);
     if (!(context->exchange = exchange))
@@ -182,7 +183,7 @@ int connect_advance(struct context *context) {
     return exchange->outcome;
 }
 
-int connect_briefly(struct context *context, bool undivided) {
+HOT int connect_briefly(struct context *context, bool undivided) {
     struct exchange *exchange = context->exchange;
     bool met = undivided && context->mine && rendezvous(context, exchange->own.area, exchange->ranks, exchange->areas);
     if (met || !connect_post(context)) {
@@ -209,7 +210,7 @@ uint64_t connect_ticket(struct context *context, int rank) {
 }
 
 /* The library may still write to the cards of an exchange that was given up. */
-void connect_finish(struct context *context) {
+HOT void connect_finish(struct context *context) {
     struct exchange *exchange = context->exchange;
     context->exchange = NULL;
     if (exchange && exchange->phase == PHASE_OVER)

@@ -1,6 +1,7 @@
 #include "engine/dispatch.h"
 
 #include "base/hash.h"
+#include "base/hot.h"
 #include "collectives/linear.h"
 #include "collectives/pairs.h"
 #include "core/wait.h"
@@ -237,7 +238,7 @@ static bool is_short(const struct context *context, const struct call *call) {
                                            row_of(call)->size != SIZE_NONE && !call->sends && !call->receives);
 }
 
-bool dispatch(struct context *context, const struct call *call, const struct choice *choice) {
+HOT bool dispatch(struct context *context, const struct call *call, const struct choice *choice) {
     if (choice->method != METHOD_SHM || context->size == 1 || !is_short(context, call))
         return dispatch_any(context, call, choice);
     sign(context, call, choice);

@@ -2,6 +2,7 @@
 
 #include "base/copy.h"
 #include "base/hash.h"
+#include "base/hot.h"
 #include "core/wait.h"
 #include "os/mpi_abi.h"
 
@@ -103,7 +104,7 @@ static bool describe(struct meeting *meeting, int *ranks) {
     return true;
 }
 
-bool rendezvous(struct context *context, uint32_t area, int *ranks, uint32_t *areas) {
+HOT bool rendezvous(struct context *context, uint32_t area, int *ranks, uint32_t *areas) {
     struct meeting meeting = {.context = context, .ranks = ranks};
     if (!describe(&meeting, ranks))
         return false;

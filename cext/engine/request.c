@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 
+#include "base/hot.h"
 #include "core/wait.h"
 #include "engine/background.h"
 #include "engine/dispatch.h"
@@ -35,7 +36,7 @@ static _Thread_local const struct driving {
     const struct driving *outer;
 } *driving;
 
-bool queue_is_driven_here(const struct queue *queue) {
+HOT bool queue_is_driven_here(const struct queue *queue) {
     const struct driving *level = driving;
     while (level && level->queue != queue)
         level = level->outer;
@@ -44,7 +45,7 @@ bool queue_is_driven_here(const struct queue *queue) {
 
 bool requests_driven_here(void) { return driving; }
 
-bool requests_in_flight(void) { return atomic_load_explicit(&busy, memory_order_acquire); }
+HOT bool requests_in_flight(void) { return atomic_load_explicit(&busy, memory_order_acquire); }
 
 bool requests_are_short(void) { return !atomic_load_explicit(&slow_count, memory_order_relaxed); }
 

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/hot.h"
+
 /* This much of what was given back last keeps its pages, for the next communicators. */
 enum { KEPT_BYTES = 2 << 20 };
 
@@ -16,7 +18,7 @@ bool arena_reserve(const struct arena *arena, const char *start, size_t bytes) {
 }
 
 /* An area comes after its bulk buffers in the list, so this sees it before them, and a keeper's pages go last. */
-static void tidy(struct arena *arena) {
+HOT static void tidy(struct arena *arena) {
     size_t kept = 0;
     const struct area *released = NULL;
     for (size_t k = arena->returned_count; k-- > 0;) {
@@ -46,7 +48,7 @@ static char *take_returned(struct arena *arena, size_t bytes) {
     return NULL;
 }
 
-void *arena_take(struct arena *arena, size_t bytes) {
+HOT void *arena_take(struct arena *arena, size_t bytes) {
     pthread_mutex_lock(&arena->lock);
     tidy(arena);
     char *start = take_returned(arena, bytes);
@@ -76,7 +78,7 @@ static bool holds_much(const struct arena *arena) {
     return bytes > KEPT_BYTES;
 }
 
-void arena_give_back(struct arena *arena, struct area *area, size_t bytes, struct bulk *bulk, int peers) {
+HOT void arena_give_back(struct arena *arena, struct area *area, size_t bytes, struct bulk *bulk, int peers) {
     pthread_mutex_lock(&arena->lock);
     if (make_room(arena, arena->returned_count + 2)) {
         if (bulk)

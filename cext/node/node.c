@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/hot.h"
 #include "os/cma.h"
 #include "os/mpi_abi.h"
 #include "os/xpmem.h"
@@ -35,7 +36,7 @@ struct rules *node_rules(struct node *node) { return &node->rules; }
 /* Enough for one communicator. */
 size_t node_least_arena(int count) { return area_bytes(count) + sizeof(struct bulk); }
 
-size_t node_file_bytes(int count, size_t arena_bytes) {
+HOT size_t node_file_bytes(int count, size_t arena_bytes) {
     return round_up((size_t)count * sizeof(struct process), GRAIN) + (size_t)count * arena_bytes;
 }
 
@@ -122,7 +123,7 @@ void node_place_in_world(struct node *node, uintptr_t comm) {
         free(of_world);
 }
 
-bool node_find_ranks(const struct node *node, uintptr_t comm, int size, int *ranks) {
+HOT bool node_find_ranks(const struct node *node, uintptr_t comm, int size, int *ranks) {
     if (!node->of_world || mpi_world_ranks(comm, size, ranks))
         return false;
     for (int k = 0; k < size; k++) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 
+#include "base/hot.h"
 #include "os/mark.h"
 #include "os/process.h"
 
@@ -22,7 +23,7 @@ int mpi_never_copy(mpi_handle handle, int key, void *extra, void *value, void *c
     return 0;
 }
 
-void mpi_progress(void) {
+HOT void mpi_progress(void) {
     mpi_status status;
     int done;
     if (!mpi.running || atomic_flag_test_and_set(&testing))
@@ -71,7 +72,7 @@ bool mpi_is_active(void) {
 }
 
 /* A duplicate of COMM_WORLD shares its group. Open MPI searches the whole of that for each rank that it translates. */
-int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
+HOT int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
     enum { AT_ONCE = 64 };
     mpi_handle group = 0;
     int code, own[AT_ONCE];
@@ -87,7 +88,7 @@ int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
     return code;
 }
 
-uint64_t mpi_comm_label(mpi_handle comm) {
+HOT uint64_t mpi_comm_label(mpi_handle comm) {
     return mpi.is.handle_bytes == 4 ? comm : mpi.Comm_to_int ? 1 + (uint64_t)(uint32_t)mpi.Comm_to_int(comm) : 0;
 }
 

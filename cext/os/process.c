@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/hot.h"
+
 static pid_t known;
 
 static void ask(void) { known = getpid(); }
@@ -17,9 +19,9 @@ __attribute__((constructor)) static void follow_forks(void) {
     pthread_atfork(NULL, NULL, ask);
 }
 
-pid_t process_id(void) { return known; }
+HOT pid_t process_id(void) { return known; }
 
-bool process_on_main_thread(void) {
+HOT bool process_on_main_thread(void) {
     static _Thread_local pid_t thread;
     return (thread ? thread : (thread = (pid_t)syscall(SYS_gettid))) == known;
 }

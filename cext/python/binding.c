@@ -1,5 +1,6 @@
 #include "python/binding.h"
 
+#include "base/hot.h"
 #include "engine/connect.h"
 #include "python/reach.h"
 
@@ -33,7 +34,7 @@ static void list_as_closed(struct binding *binding) {
 
 /* MPI calls this when the communicator is freed: at another time on each rank, without the GIL, and perhaps after
  * Python has ended. So it leaves the Python objects to binding_reap, and with them a context that is still in use. */
-static int on_free(mpi_handle comm, int key, void *value, void *extra) {
+HOT static int on_free(mpi_handle comm, int key, void *value, void *extra) {
     (void)comm, (void)key, (void)extra;
     struct binding *binding = value;
     if (binding->comm_users && mpi.running && Py_IsInitialized() && !requests_driven_here()) {
@@ -63,7 +64,7 @@ static void unlink_from(struct binding **link, struct binding *binding) {
     *link = binding->next;
 }
 
-void binding_reap(void) {
+HOT void binding_reap(void) {
     if (!atomic_load_explicit(&closed, memory_order_relaxed))
         return;
     for (struct binding *binding = atomic_exchange(&closed, NULL), *next; binding; binding = next) {
@@ -93,7 +94,7 @@ static int clear(struct binding *binding) {
     return 0;
 }
 
-static void destroy(struct binding *binding) {
+HOT static void destroy(struct binding *binding) {
     PyObject_GC_UnTrack(binding);
     unlink_from(binding->bucket, binding);
     clear(binding);
@@ -121,7 +122,7 @@ static struct binding *create(int rank, int size, mpi_handle handle) {
 }
 
 /* The attribute has the reference. */
-static struct binding *attach(mpi_handle handle, int rank, int size, enum binding_state state) {
+HOT static struct binding *attach(mpi_handle handle, int rank, int size, enum binding_state state) {
     binding_reap();
     struct binding *binding = create(rank, size, handle), *other = binding ? binding_of_handle(handle) : NULL;
     if (other) { /* another thread was quicker; both calls above may run Python code, and so let it in */
@@ -171,7 +172,7 @@ static bool make_for(PyObject *comm, bool strict, bool own, struct binding **bin
                                                   : attach(handle, rank, size, BINDING_NEW));
 }
 
-static bool look_up(PyObject *comm, bool strict, bool own, struct binding **binding) {
+HOT static bool look_up(PyObject *comm, bool strict, bool own, struct binding **binding) {
     if (Py_IS_TYPE(comm, binding_type)) {
         *binding = (struct binding *)comm;
         return !(*binding)->closed || queue_is_driven_here(&(*binding)->queue) ||
@@ -184,7 +185,7 @@ static bool look_up(PyObject *comm, bool strict, bool own, struct binding **bind
     return true;
 }
 
-bool binding_look_up(PyObject *comm, bool strict, struct binding **binding) {
+HOT bool binding_look_up(PyObject *comm, bool strict, struct binding **binding) {
     return look_up(comm, strict, false, binding);
 }
 
@@ -213,7 +214,7 @@ static bool use_choices(struct binding *binding, PyObject *capsule) {
 enum { SHARED_CHOICES = 256 };
 
 /* A new reference. */
-static PyObject *find_shared(struct context *context, PyObject *shared_choices, bool one_node) {
+HOT static PyObject *find_shared(struct context *context, PyObject *shared_choices, bool one_node) {
     PyObject *key = PyBytes_FromStringAndSize(NULL, (context->size + 1) * (Py_ssize_t)sizeof(int));
     if (!key)
         return NULL;
@@ -230,7 +231,7 @@ static PyObject *find_shared(struct context *context, PyObject *shared_choices, 
     return capsule;
 }
 
-bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices) {
+HOT bool binding_adopt(struct binding *binding, PyObject *node, PyObject *shared_choices) {
     PyObject *before = binding->node;
     binding->node = Py_NewRef(node);
     Py_XDECREF(before);

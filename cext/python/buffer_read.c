@@ -1,6 +1,8 @@
 /* The grammar of buffer arguments. */
 #include "python/buffer_open.h"
 
+#include "base/hot.h"
+
 #define MOST_BYTES ((__int128)1 << 48)
 
 /* The items of a list or tuple; NULL where absent or None. They are borrowed from `tuple` and `pair`. */
@@ -266,7 +268,7 @@ static enum outcome read_spec(struct buffer *buffer, PyObject *object, char form
     return outcome;
 }
 
-enum outcome buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks) {
+HOT enum outcome buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks) {
     size_t count;
     buffer->part_count = 1;
     if (!PyArray_CheckExact(spec))

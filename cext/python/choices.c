@@ -1,5 +1,7 @@
 #include "python/choices.h"
 
+#include "base/hot.h"
+
 #define CAPSULE "acollpy.choices"
 
 unsigned choices_generation;
@@ -15,7 +17,7 @@ static void forget(struct choices *choices) {
     choices->generation = choices_generation;
 }
 
-struct choices *choices_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, CAPSULE); }
+HOT struct choices *choices_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, CAPSULE); }
 
 static void destroy(PyObject *capsule) {
     struct choices *choices = choices_in(capsule);

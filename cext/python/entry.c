@@ -1,5 +1,6 @@
 #include "python/entry.h"
 
+#include "base/hot.h"
 #include "base/reduce.h"
 #include "core/wait.h"
 #include "engine/dispatch.h"
@@ -178,7 +179,7 @@ static bool announce_refused(struct binding *binding, const struct arguments *ar
     return false;
 }
 
-static inline PyObject *make_call(struct binding *binding, const struct arguments *arguments, struct trace *trace) {
+HOT static inline PyObject *make_call(struct binding *binding, const struct arguments *arguments, struct trace *trace) {
     struct prepared prepared;
     if (!binding_enter(binding, arguments->strict))
         return NULL;
@@ -205,7 +206,7 @@ static inline PyObject *make_call(struct binding *binding, const struct argument
     return forward(arguments, false);
 }
 
-PyObject *entry_call(const struct arguments *arguments) {
+HOT PyObject *entry_call(const struct arguments *arguments) {
     struct binding *binding;
     struct trace trace = {.route = ROUTE_ENGINE};
     if (!state_ready())

@@ -1,5 +1,7 @@
 #include "python/reach.h"
 
+#include "base/hot.h"
+
 /* A list with a label for each rank of COMM_WORLD, in a job of several programs. */
 static PyObject *programs;
 static PyObject *originals;
@@ -9,7 +11,7 @@ static long program_of(int world_rank) {
 }
 
 /* Compiled code can merge with another job unseen, so only the groups can tell. */
-int dropin_reaches(mpi_handle handle, int size) {
+HOT int dropin_reaches(mpi_handle handle, int size) {
     int *ranks = PyMem_Malloc((size_t)size * sizeof *ranks);
     if (!ranks)
         return PyErr_NoMemory(), -1;

@@ -1,5 +1,6 @@
 #include "python/setup.h"
 
+#include "base/hot.h"
 #include "engine/background.h"
 #include "engine/connect.h"
 #include "os/process.h"
@@ -15,7 +16,7 @@ static struct {
 } offered;
 
 /* The binding holds the node from here on, since the context may have an area there. */
-static bool start(struct binding *binding, bool nonblocking) {
+HOT static bool start(struct binding *binding, bool nonblocking) {
     PyObject *before = binding->node;
     binding->node = Py_XNewRef(offered.object);
     Py_XDECREF(before);
@@ -90,7 +91,7 @@ static bool make_ready(struct binding *binding, bool strict) {
     return done;
 }
 
-bool binding_find_slowly(PyObject *comm, bool strict, struct binding **binding) {
+HOT bool binding_find_slowly(PyObject *comm, bool strict, struct binding **binding) {
     if (!binding_look_up(comm, strict, binding))
         return false;
     if (!*binding || ((*binding)->state == BINDING_READY && !(*binding)->posted))

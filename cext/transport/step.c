@@ -1,8 +1,9 @@
 #include "transport/step.h"
 
+#include "base/hot.h"
 #include "core/wait.h"
 
-bool step_wait(struct context *context, int member, uint64_t step) {
+HOT bool step_wait(struct context *context, int member, uint64_t step) {
     struct waiter waiter = {0};
     while (!area_posted(context->areas[member], step))
         if (!wait_turn(context, &waiter, context->members[member].rank))
