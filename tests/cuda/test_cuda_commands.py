@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from cuda_kit import need_gpus, stand_in  # noqa: F401
+from cuda_kit import stand_in  # noqa: F401
 from launch import TESTS, mpiexec
 
 BENCHMARK = TESTS.parent / "benchmarks" / "cuda_allreduce.py"
@@ -12,7 +12,8 @@ BENCHMARK = TESTS.parent / "benchmarks" / "cuda_allreduce.py"
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def two_gpus_or_one(request):
-    request.getfixturevalue("stand_in") if request.param == "stand-in" else need_gpus()
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in")
     return {"FAKE_CUDA_GPUS": 2}
 
 
@@ -49,7 +50,6 @@ def test_the_benchmark_script_runs():
 @pytest.mark.parametrize("ranks", [2, 8])
 def test_the_benchmark_on_one_gpu(ranks):
     """It checks its results. Its times are printed, not judged."""
-    need_gpus()
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     output = mpiexec(ranks, BENCHMARK, env={"CUDA_VISIBLE_DEVICES": first}, timeout=400).stdout
     print(output)

@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from cuda_kit import need_gpus, stand_in  # noqa: F401
+from cuda_kit import real_gpus, stand_in  # noqa: F401
 from launch import TESTS, mpiexec, run
 
 ANYWHERE = [
@@ -100,7 +100,6 @@ def test_flagged_kernels_as_host_threads(argument):
 @pytest.mark.parametrize("cases", [ANYWHERE, LONG, ["torch_tensors_are_buffers"]], ids=["short", "long", "torch"])
 @pytest.mark.parametrize("ranks", [2, 4, 8])
 def test_processes_on_one_gpu(ranks, cases):
-    need_gpus()
     if "torch" in cases[0]:
         pytest.importorskip("torch")
     run_cases(ranks, 1, [*cases, *[NODES] * (ranks == 4 and cases is LONG)])
@@ -109,20 +108,19 @@ def test_processes_on_one_gpu(ranks, cases):
 @pytest.mark.gpu
 @pytest.mark.parametrize("ranks", [2, 4, 8])
 def test_a_gpu_for_each_process(ranks):
-    need_gpus(ranks)
+    if real_gpus() < ranks:
+        pytest.skip(f"needs {ranks} GPUs; found {real_gpus()}")
     run_cases(ranks, ranks, [*ANYWHERE, *LONG, *SEPARATE, *[NODES] * (ranks > 2)])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("argument", [2, 4, 8, "packet", "two_shot"])
 def test_flagged_kernels_as_streams(argument):
-    need_gpus()
     run_streams(argument)
 
 
 @pytest.mark.gpu
 def test_flagged_kernels_under_compute_sanitizer():
-    need_gpus()
     tool = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
     if tool is None:
         pytest.skip("needs compute-sanitizer")

@@ -1,7 +1,7 @@
 """Nonblocking calls and acoll.join with GPU buffers: on the stand-in driver, and with the mark `gpu` on a device."""
 
 import pytest
-from cuda_kit import need_gpus, stand_in  # noqa: F401
+from cuda_kit import stand_in  # noqa: F401
 from launch import python
 
 SOURCE = """
@@ -39,5 +39,4 @@ def test_on_the_stand_in(level):
 @at_each_level
 @pytest.mark.gpu
 def test_on_a_gpu(level):
-    need_gpus()
     python(2, SOURCE, env={"MPI4PY_RC_THREAD_LEVEL": level}, timeout=180)

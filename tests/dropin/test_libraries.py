@@ -24,6 +24,8 @@ if sys.argv[2].endswith("acoll"):
 def need(library):
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
+    if library == "h5py" and not importlib.import_module(library).get_config().mpi:
+        pytest.skip("h5py is built without MPI")
 
 
 @pytest.mark.parametrize("library", sorted(PROGRAMS))

@@ -50,11 +50,6 @@ def real_gpus():
     return 0 if done.returncode else int(done.stdout.split()[-1])
 
 
-def need_gpus(count=1):
-    if real_gpus() < count:
-        pytest.skip(f"needs CuPy and {count} CUDA GPU{'s' * (count > 1)}; found {real_gpus()}")
-
-
 # The rest runs on a rank.
 
 
