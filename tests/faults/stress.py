@@ -185,7 +185,7 @@ def main(calls, seed=0):
     if world.rank == 0:
         resident = " to ".join(f"{level.resident >> 20} MiB" for level in levels)
         print(f"{calls} calls on {world.size} ranks, no wrong byte, {resident}; rank 0: {dict(transports)}")
-    levels[1].assert_level_with(levels[0], slack=32 << 20)
+    levels[1].assert_level_with(levels[0], slack=16 << 20)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a process holds, to show that it stays flat."""
 
+import ctypes
 import gc
 import os
 from pathlib import Path
@@ -19,6 +20,7 @@ class Usage(NamedTuple):
 
 def usage():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # glibc may keep tens of MiB that were freed.
     # Private memory only: the library's shared rings are touched bit by bit, and acoll's segments show as mappings.
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     mappings = len(Path("/proc/self/maps").read_text().splitlines())
