@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <string.h>
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream);
@@ -31,4 +32,12 @@ static inline void copy_bytes(void *to, const void *from, size_t bytes, bool str
     } else if (bytes) {
         memcpy(to, from, bytes);
     }
+}
+
+/* The two may overlap. */
+static inline void move_bytes(void *to, const void *from, size_t bytes) {
+    if ((uintptr_t)to - (uintptr_t)from >= bytes && (uintptr_t)from - (uintptr_t)to >= bytes)
+        copy_bytes(to, from, bytes, false);
+    else if (to != from)
+        memmove(to, from, bytes);
 }

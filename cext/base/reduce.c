@@ -1,5 +1,6 @@
 #include "base/reduce.h"
 
+#include "base/copy.h"
 #include "base/half.h"
 #include "base/hot.h"
 #include "base/layout.h"
@@ -138,7 +139,7 @@ static void fold_tiles(char *into, const char *const *sources, int source_count,
 
 HOT void reduce_fold(char *into, const char *const *sources, int source_count, size_t count, int element, int op) {
     if (source_count == 1)
-        memmove(into, sources[0], count * element_bytes[element]);
+        move_bytes(into, sources[0], count * element_bytes[element]);
     else if (element_is_half(element))
         fold_halves(into, sources, source_count, count, element, op);
     else if (source_count == 2 && op != OP_AVG)

@@ -123,7 +123,8 @@ bool linear_run(struct context *context, const struct call *call) {
         char *copy = context_scratch(context, SCRATCH_DATA, whole);
         if (!copy)
             return false;
-        apart.input = memcpy(copy, call->input, whole);
+        copy_bytes(copy, call->input, whole, false);
+        apart.input = copy;
     }
     linear_keep_own(context, &apart);
     return linear_move(context, &apart, 0);

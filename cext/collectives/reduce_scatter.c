@@ -55,7 +55,7 @@ static bool one_root_at_a_time(struct context *context, const struct call *call)
     }
     struct region own = call_sent(call, context->rank, context->rank);
     if (call->input == call->output && own.bytes)
-        memmove(call->output, own.start, own.bytes);
+        move_bytes(call->output, own.start, own.bytes);
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* The shape rules. Every collective takes the same steps, and its row says what each of them means. */
 #include "python/arguments.h"
 
+#include "base/copy.h"
 #include "base/reduce.h"
 #include "python/overlap.h"
 
@@ -328,7 +329,7 @@ PER_ROW enum outcome relate(struct prepared *prepared, const struct sides *sides
         if (sides->input && !buffer_set_aside(send))
             return OUTCOME_ERROR;
         if (sides->input)
-            memcpy((char *)call->input, send->packed, items_bytes(&send->whole));
+            copy_bytes((char *)call->input, send->packed, items_bytes(&send->whole), false);
         return OUTCOME_OK;
     }
     if (!sides->input || !sides->output ||

@@ -1,5 +1,7 @@
 #include "python/objects/codec.h"
 
+#include "base/copy.h"
+
 /* Between nodes, a mismatched call can deliver any bytes. So every length is checked. */
 struct reader {
     char *at, *end;
@@ -82,7 +84,7 @@ PyObject *numbers_make(const struct numbers *numbers) {
         return PyArray_Scalar(memcpy(&aligned, numbers->start, numbers->bytes), numpy_number(numbers->form.type), NULL);
     PyArrayObject *array = new_array(numbers, NULL);
     if (array && numbers->start)
-        memcpy(PyArray_DATA(array), numbers->start, numbers->bytes);
+        copy_bytes(PyArray_DATA(array), numbers->start, numbers->bytes, false);
     return (PyObject *)array;
 }
 

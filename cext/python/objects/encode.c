@@ -1,5 +1,7 @@
 #include "python/objects/codec.h"
 
+#include "base/copy.h"
+
 /* Within a container, copying an array along with the head is cheaper than another round of messages, up to here. */
 enum { NESTED_BYTES = 32 << 10, HEAD_BYTES = 256 << 10 };
 
@@ -31,7 +33,9 @@ static inline char *extend(struct writer *writer, size_t bytes) {
 
 static inline bool put(struct writer *writer, const void *start, size_t bytes) {
     char *room = extend(writer, bytes);
-    return room && memcpy(room, start, bytes);
+    if (room)
+        copy_bytes(room, start, bytes, false);
+    return room;
 }
 
 static inline bool put_byte(struct writer *writer, int value) { return put(writer, &(uint8_t){(uint8_t)value}, 1); }

@@ -30,7 +30,7 @@ bool message_set_head(struct message *message, struct workspace *workspace, enum
                       size_t bytes) {
     if (!workspace_reserve(workspace, bytes + message_table_bytes(message)))
         return PyErr_NoMemory();
-    memcpy(workspace->next, start, bytes);
+    copy_bytes(workspace->next, start, bytes, false);
     message_seal(message, workspace, kind, bytes);
     return true;
 }
