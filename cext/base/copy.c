@@ -3,9 +3,12 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-static _Atomic bool by_memcpy;
+static _Atomic size_t memcpy_from = SIZE_MAX;
 
-void copy_prefer_memcpy(bool preferred) { atomic_store_explicit(&by_memcpy, preferred, memory_order_relaxed); }
+void copy_prefer_memcpy(int when) {
+    static const size_t from[] = {[MEMCPY_NEVER] = SIZE_MAX, [MEMCPY_IF_HUGE] = 1 << 20, [MEMCPY_ALWAYS] = 0};
+    atomic_store_explicit(&memcpy_from, from[when], memory_order_relaxed);
+}
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -45,7 +48,8 @@ __attribute__((target("avx2"))) static void copy_streaming(char *to, const char 
 }
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream) {
-    if (!__builtin_cpu_supports("avx2") || (!stream && atomic_load_explicit(&by_memcpy, memory_order_relaxed)))
+    if (!__builtin_cpu_supports("avx2") ||
+        (!stream && bytes >= atomic_load_explicit(&memcpy_from, memory_order_relaxed)))
         memcpy(to, from, bytes);
     else if (stream)
         copy_streaming(to, from, bytes);

@@ -7,8 +7,11 @@
 
 void copy_long(void *to, const void *from, size_t bytes, bool stream);
 
-/* Whether copy_long leaves ordinary stores to the C library. It holds for the process, and affects only the speed. */
-void copy_prefer_memcpy(bool preferred);
+/* The C library streams a huge copy where this CPU should. It can't tell that a short one is a piece of such a copy. */
+enum { MEMCPY_NEVER, MEMCPY_IF_HUGE, MEMCPY_ALWAYS };
+
+/* When copy_long leaves ordinary stores to the C library. It holds for the process, and affects only the speed. */
+void copy_prefer_memcpy(int when);
 
 /* Orders streaming stores before whatever tells another thread of them. */
 void copy_fence(void);

@@ -30,7 +30,8 @@ enum { SCRATCH_DATA, SCRATCH_MESSAGES, SCRATCH_TRANSFERS, SCRATCH_REQUESTS, SCRA
 
 /* See engine/travel.h. */
 struct travel {
-    bool avoids_cma, streams_to_peers, streams_output, by_memcpy;
+    bool avoids_cma, streams_to_peers, streams_output;
+    uint8_t by_memcpy; /* for copy_prefer_memcpy */
 };
 
 enum { COMPARED = 8 };

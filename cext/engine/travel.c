@@ -15,7 +15,7 @@ enum { SAMPLES = 3, TURN = 1 + SAMPLES, FIRST_TRIAL = 4, SECOND_TRIAL = 256, TRI
 /* One for each power of two. Smaller outputs stay in the cache on any CPU. */
 enum { CLASSES = 16, STREAM_OUTPUT_FROM = 1 << 20 };
 
-/* Beyond the caches, the first calls copy as the MPI libraries do. The C library knows when this CPU should stream. */
+/* Beyond the caches, the first calls copy as the MPI libraries do. */
 enum { MEMCPY_FROM = 12 << 20 };
 
 /* A way has to be better by this part to count as better. */
@@ -32,7 +32,7 @@ struct lesson {
     struct cost costs[WAYS];
     struct travel ways[WAYS];
     int best;
-    bool by_memcpy; /* as in the best way of the latest trial, from which the next one starts */
+    uint8_t by_memcpy; /* as in the best way of the latest trial, from which the next one starts */
 };
 
 struct lessons {
@@ -70,7 +70,8 @@ static uint64_t since_trial(uint64_t calls) {
 static struct travel way_to_try(const struct lesson *lesson, int way) {
     if (way >= WAY_OTHER_COPY) {
         struct travel travel = lesson->ways[best_of(lesson, way)];
-        travel.by_memcpy ^= way == WAY_OTHER_COPY;
+        if (way == WAY_OTHER_COPY)
+            travel.by_memcpy = travel.by_memcpy == MEMCPY_NEVER ? MEMCPY_ALWAYS : MEMCPY_NEVER;
         travel.streams_output ^= way == WAY_OTHER_OUTPUT;
         return travel;
     }
@@ -82,7 +83,7 @@ static bool learn(struct context *context, struct lesson *lesson, size_t bytes) 
     int ways = bytes >= STREAM_OUTPUT_FROM ? WAYS : WAYS - 1;
     uint64_t calls = lesson->calls++, since = since_trial(calls);
     if (calls < FIRST_TRIAL) {
-        context->travel.by_memcpy = lesson->by_memcpy = bytes >= MEMCPY_FROM;
+        context->travel.by_memcpy = lesson->by_memcpy = bytes >= MEMCPY_FROM ? MEMCPY_IF_HUGE : MEMCPY_NEVER;
         return false;
     }
     if (since >= (uint64_t)ways * TURN) {
