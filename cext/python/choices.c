@@ -59,6 +59,7 @@ struct choice *choices_ask(struct choices *choices, PyObject *owner, const struc
     Py_XDECREF(given);
     if (!parsed)
         return NULL;
+    answer.hash = algorithm_hash(question->algorithm);
     answer.root = by_root ? question->root : -1;
     remember(choices, question->collective, answer);
     return answer.choice;

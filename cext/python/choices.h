@@ -17,6 +17,7 @@ struct answer {
     int element, op;
     int root; /* -1 for any */
     PyObject *algorithm;
+    Py_hash_t hash;
     struct choice *choice;
 };
 
@@ -43,12 +44,18 @@ struct choices *choices_in(PyObject *capsule);
 /* Asks a Python context, and remembers the answer. NULL after an exception. */
 struct choice *choices_ask(struct choices *choices, PyObject *owner, const struct question *question);
 
+/* Comparing the text of each earlier name would handicap the later ones in the tuner's races. */
+static inline Py_hash_t algorithm_hash(PyObject *name) {
+    return name && PyUnicode_CheckExact(name) ? PyObject_Hash(name) : 0;
+}
+
 static inline struct choice *choices_find(const struct choices *choices, const struct question *question) {
     const struct answers *answers =
         choices->generation == choices_generation ? choices->answers[question->collective] : NULL;
+    Py_hash_t hash = algorithm_hash(question->algorithm);
     for (unsigned k = 0; answers && k < answers->count; k++) {
         const struct answer *answer = &answers->entries[k];
-        if (question->nbytes >= answer->low && question->nbytes <= answer->high &&
+        if (answer->hash == hash && question->nbytes >= answer->low && question->nbytes <= answer->high &&
             answer->element == question->element && answer->op == question->op &&
             (answer->root < 0 || answer->root == question->root) &&
             (answer->algorithm == question->algorithm ||
