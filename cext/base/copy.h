@@ -37,9 +37,14 @@ static inline void copy_bytes(void *to, const void *from, size_t bytes, bool str
     }
 }
 
+static inline __attribute__((always_inline)) bool overlap(const char *a, size_t a_bytes, const char *b,
+                                                          size_t b_bytes) {
+    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
 /* The two may overlap. */
 static inline void move_bytes(void *to, const void *from, size_t bytes) {
-    if ((uintptr_t)to - (uintptr_t)from >= bytes && (uintptr_t)from - (uintptr_t)to >= bytes)
+    if (!overlap(to, bytes, from, bytes))
         copy_bytes(to, from, bytes, false);
     else if (to != from)
         memmove(to, from, bytes);
