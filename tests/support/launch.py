@@ -1,7 +1,8 @@
 """Starts MPI jobs for tests, each with a time limit.
 
 `mpiexec` and `python` run one job. `@on_ranks` makes a test of a function that takes a communicator; the tests of a
-module that want the same ranks and environment share one job.
+module that want the same ranks and options share one job. All three take `hosts`, a number of hosts or the ranks on
+each, and `under_acoll`, which starts the ranks with `acoll run`.
 """
 
 import contextlib
@@ -18,6 +19,8 @@ import textwrap
 import time
 import traceback
 from pathlib import Path
+
+import hosts as several_hosts
 
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
@@ -61,7 +64,14 @@ def environment(extra=None):
     return env | {name: str(value) for name, value in (extra or {}).items()}
 
 
-def launcher(ranks):
+def launcher(ranks, hosts=None):
+    """Skips the test where this machine can't have the hosts."""
+    if hosts:
+        import pytest
+
+        if reason := several_hosts.obstacle():
+            pytest.skip(reason)
+        return [*several_hosts.launcher(MPIEXEC, vendor(), several_hosts.spread(ranks, hosts)), "-n", str(ranks)]
     flags = ["--oversubscribe", "--bind-to", "none"] if vendor() == "Open MPI" else []
     return [MPIEXEC, *flags, "-n", str(ranks)]
 
@@ -86,9 +96,10 @@ def run(command, env=None, timeout=60, cwd=None):
     return subprocess.CompletedProcess(command, job.returncode, output.decode(errors="replace"))
 
 
-def mpiexec(ranks, *arguments, check=True, **options):
+def mpiexec(ranks, *arguments, check=True, hosts=None, under_acoll=False, **options):
     """Run Python with these arguments on each rank."""
-    done = run([*launcher(ranks), sys.executable, *arguments], **options)
+    acoll = ["-m", "acoll", "run"] if under_acoll else []
+    done = run([*launcher(ranks, hosts), sys.executable, *acoll, *arguments], **options)
     assert not check or done.returncode == 0, done.stdout
     return done
 
@@ -101,12 +112,14 @@ def python(ranks, source, **options):
 _outcomes = {}
 
 
-def on_ranks(*counts, env=None, timeout=120):
+def on_ranks(*counts, env=None, timeout=120, hosts=None, under_acoll=False):
     """Each function gets its own duplicate of COMM_WORLD. `timeout` is its share of the job's limit.
 
     The slow tier takes counts above 4, but for the smallest, and a count of 1 beside two others.
     """
     import pytest
+
+    options = {"env": env, "hosts": hosts, "under_acoll": under_acoll}
 
     def marks(ranks):
         spare = ranks > max(4, min(counts)) or (ranks == 1 and len(counts) > 2)
@@ -116,12 +129,12 @@ def on_ranks(*counts, env=None, timeout=120):
         @pytest.mark.parametrize("ranks", [pytest.param(n, marks=marks(n)) for n in counts])
         def test(request, ranks):
             if (test, ranks) not in _outcomes:
-                _launch(_companions(request, test, ranks), ranks, request.path, env)
+                _launch(_companions(request, test, ranks), ranks, request.path, options)
             if failure := _outcomes[test, ranks]:
                 pytest.fail(failure, pytrace=False)
 
         test.__name__, test.__doc__ = function.__name__, function.__doc__
-        test.on_rank, test.env, test.timeout = function, env, timeout
+        test.on_rank, test.options, test.timeout = function, options, timeout
         return test
 
     return decorate
@@ -134,16 +147,16 @@ def _companions(request, test, ranks):
     return [
         item.function
         for item in same_job
-        if (item.callspec.params["ranks"], item.function.env) == (ranks, test.env)
+        if (item.callspec.params["ranks"], item.function.options) == (ranks, test.options)
         and (item is request.node or not any(mark.name in ("skip", "skipif") for mark in item.iter_markers()))
     ]
 
 
-def _launch(tests, ranks, path, env):
+def _launch(tests, ranks, path, options):
     with tempfile.TemporaryDirectory() as folder:
         names, timeout = [test.__name__ for test in tests], sum(test.timeout for test in tests)
         try:
-            done = mpiexec(ranks, __file__, path, folder, *names, env=env, timeout=min(timeout, 600), check=False)
+            done = mpiexec(ranks, __file__, path, folder, *names, timeout=min(timeout, 600), check=False, **options)
             code, output = done.returncode, done.stdout
         except AssertionError as error:
             code, output = 1, str(error)
