@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/layout.h"
@@ -264,11 +265,15 @@ void chunk_copy_for_child(void) {
     copied = true;
 }
 
+/* Not through mremap(): UCX 1.14 and older put a hook in its place that drops the fifth argument. */
+static bool move_mapping(char *from, char *to, size_t bytes) {
+    return syscall(SYS_mremap, from, bytes, bytes, (long)(MREMAP_MAYMOVE | MREMAP_FIXED), to) != -1;
+}
+
 void chunk_adopt_copies(void) {
     const struct chunk *chunk;
     TAILQ_FOREACH(chunk, &chunks, link)
-    if (chunk->copy &&
-        mremap(chunk->copy, chunk->bytes, chunk->bytes, MREMAP_MAYMOVE | MREMAP_FIXED, chunk->base) == MAP_FAILED) {
+    if (chunk->copy && !move_mapping(chunk->copy, chunk->base, chunk->bytes)) {
         perror("acoll: a forked child can't have its own copy of the shared arrays");
         _exit(1);
     }

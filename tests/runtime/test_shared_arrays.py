@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import UNDER_ASAN, run
+from launch import SUPPORT, UNDER_ASAN, run
 
 import acoll
 from acollpy.runtime.engine import ffi, lib
@@ -246,6 +246,15 @@ def test_across_a_fork_automatic_arrays_are_like_ordinary_ones():
                 del array, arrays[2:]
                 arrays += [np.full(MIB, 3.0)]
     assert all(map(is_shared, arrays)) and [set(np.unique(array)) for array in arrays] == [{2}, {2}, {3}]
+
+
+def test_a_fork_survives_a_hook_on_mremap_that_drops_the_new_address(tmp_path):
+    hook = tmp_path / "hook.so"
+    built = run(["cc", "-shared", "-fPIC", SUPPORT / "doubles/mremap_hook.c", "-o", hook])
+    assert built.returncode == 0, built.stdout
+    forks = [sys.executable, __file__, test_across_a_fork_automatic_arrays_are_like_ordinary_ones.__name__]
+    done = run(forks, env={"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {hook}"})
+    assert done.returncode == 0, done.stdout
 
 
 @alone
