@@ -1,6 +1,7 @@
 """Reading what OSU and IMB print."""
 
 import contextlib
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,6 +78,61 @@ def test_prefixes_and_noise_change_nothing(text, form):
     noise = "[node7:4242] mca: a warning\n--------\n2 more processes have sent help message btl.txt\n# a remark\n"
     lines = [form.format(line=line, n=n) + "\n" for n, line in enumerate(text.splitlines(), 5)]
     assert rows(noise.join(lines)) == rows("".join(lines)) == rows(text)
+
+
+STAMPS = [
+    "Sat Dec  5 08:30:07 2026<stdout>:",
+    "Sat Dec 26 08:30:07 2026[1,0]<stdout>:",
+    "[Sat Dec 26 08:30:07 2026][1,0]<stdout>: ",
+    "[0] ",
+    "0: ",
+    "node1:0: ",
+    "2026-01-05T10:00:07.120Z ",
+]
+BOTH = IMB + OSU + OSU.replace("All-to-All Personalized Exchange", "Gather")
+
+
+@pytest.mark.parametrize("stamp", STAMPS)
+def test_a_stamp_may_stand_where_a_line_end_was_lost(stamp):
+    # Before the first title, only Open MPI's stamps can be told from the text.
+    lines = [stamp + line for line in BOTH.splitlines(keepends=True)]
+    for at in range(0 if "<stdout>" in stamp else 3, len(lines) - 1):
+        joined = "".join([*lines[:at], lines[at].rstrip("\n"), *lines[at + 1 :]])
+        assert parse(joined).results == parse(BOTH).results, lines[at]
+    assert rows("".join(stamp + line for line in OSU.splitlines()[1:]) + "\n") == rows(OSU)
+
+
+@pytest.mark.parametrize("stamp", STAMPS)
+@pytest.mark.parametrize("places", [r"(?<=[\d)\]])(?=  )", r"(?<=\d\.)(?=\d\d\b)"], ids=["columns", "digits"])
+def test_a_stamp_may_interrupt_a_line(stamp, places):
+    text = "".join(stamp + re.sub(places, stamp, line) for line in BOTH.splitlines(keepends=True))
+    assert rows(text) == rows(BOTH)
+
+
+@pytest.mark.parametrize("lost", [r"(?m)^# ?", "#", r"# (?=OSU|Bench)", "# (?=Size)"])
+@pytest.mark.parametrize("prefix", ["", "[0] "])
+def test_no_line_needs_its_hash(lost, prefix):
+    text = "".join(prefix + line for line in re.sub(lost, "", BOTH).splitlines(keepends=True))
+    assert parse(text) == parse(BOTH)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "lost", "warning"),
+    [
+        (OSU, OSU, "# OSU", "starts a table that has lost its title"),
+        (OSU, OSU, "# Size", "is a row under no header"),
+        (imb_table("Bcast", 4), imb_table("Gather", 8), "# Bench", "starts a table that has lost its title"),
+    ],
+    ids=["osu title", "osu header", "imb title"],
+)
+def test_a_table_that_has_lost_a_line_is_not_credited_to_the_one_before(first, second, lost, warning):
+    parsed = parse(first + re.sub(f"{lost}.*", "", second))
+    assert parsed.results.measurements == rows(first) and warning in parsed.warnings[0]
+
+
+def test_one_title_serves_a_table_for_each_datatype():
+    found = rows(OSU + OSU[OSU.index("# Datatype") :].replace("MPI_INT", "MPI_FLOAT"))
+    assert [row.datatype for row in found] == ["MPI_INT"] * 2 + ["MPI_FLOAT"] * 2
 
 
 def test_open_mpi_may_tag_the_pieces_of_a_line():
