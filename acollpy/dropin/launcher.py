@@ -8,7 +8,6 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-import time
 from importlib import machinery
 
 from acollpy import dropin
@@ -21,18 +20,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import CodeType, ModuleType
 
-    from acollpy.dropin.profiling import Profile
-
-# Seconds for which a rank that calls sys.exit with a failure lets the others finish their own output, before it aborts.
-GRACE = 0.5
-
 
 class Launcher:
     """What acoll does around the program. `profile` is a file's path, "" for stderr, or None."""
 
     def __init__(self, profile: str | None, shared_arrays: bool) -> None:
         self._pid, self._profile_path, self._shared_arrays = os.getpid(), profile, shared_arrays
-        self._profile: Profile | None = None
 
     def run(self, program: list[str]) -> int:
         try:
@@ -41,9 +34,7 @@ class Launcher:
             if self._shared_arrays:
                 after_import("numpy", _share_arrays)
             start()
-        except SystemExit as leaving:
-            if status := leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None):
-                self._abort_at_exit(status, GRACE)
+        except SystemExit:  # The other ranks may still have work to finish.
             raise
         except BaseException as error:
             trace = error.__traceback__
@@ -52,7 +43,7 @@ class Launcher:
             sys.last_type, sys.last_value, sys.last_traceback = type(error), error.with_traceback(trace), trace
             sys.excepthook(type(error), error, trace)
             status = 130 if isinstance(error, KeyboardInterrupt) else 1
-            self._abort_at_exit(status, 0)
+            self._abort_at_exit(status)
             return status
         return 0
 
@@ -61,9 +52,9 @@ class Launcher:
         if self._profile_path is not None and engine.AVAILABLE:
             from acollpy.dropin.profiling import Profile
 
-            self._profile = Profile(self._profile_path)
+            Profile(self._profile_path)
 
-    def _abort_at_exit(self, status: int, grace: float) -> None:
+    def _abort_at_exit(self, status: int) -> None:
         """Other ranks may be waiting for this one, and MPI_Finalize would wait for them."""
         mpi = sys.modules.get("mpi4py.MPI")
         running = mpi and os.getpid() == self._pid and mpi.Is_initialized() and not mpi.Is_finalized()
@@ -77,9 +68,6 @@ class Launcher:
                 stream.flush()
             except (OSError, ValueError, AttributeError):
                 pass
-        if self._profile:
-            self._profile.report(patience=grace)
-        time.sleep(grace)
 
 
 def _share_arrays() -> None:

@@ -1,6 +1,5 @@
 """Records while MPI runs, and has the first rank write all ranks' records before it ends."""
 
-import math
 import os
 import sys
 import time
@@ -22,6 +21,7 @@ class Profile:
         # A rank that ends early must not meet a collective of the program's.
         self._comm: MPI.Intracomm | None = None
         self._recorder.start()
+        self._watch_for_abort()
         patching.after_init(self._connect)
         ending.last_calls.append(self.report)
 
@@ -34,8 +34,18 @@ class Profile:
         everybody.Free()
         MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.report()), None)
 
-    def report(self, patience: float = math.inf) -> None:
-        """Does nothing unless all ranks get here within `patience` seconds."""
+    def _watch_for_abort(self) -> None:
+        """A rank that is to abort the job at its exit must not wait for the others' records first."""
+        set_status = vars(MPI)["_set_abort_status"]
+
+        def noted(status: int) -> None:
+            set_status(status)
+            if status and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.Get_size() > 1:
+                self._reported = True
+
+        vars(MPI)["_set_abort_status"] = noted
+
+    def report(self) -> None:
         if self._reported or os.getpid() != self._pid or not MPI.Is_initialized():
             return
         self._reported = True
@@ -45,12 +55,9 @@ class Profile:
         if self._comm is None:
             self._connect()
         mine = self._recorder.result()
-        if patience == math.inf:
-            lib.mpi_leave()  # A rank that still waits for this one gets its error, as it would without a profile.
-        arrived, deadline = original("Ibarrier")(self._comm), time.monotonic() + patience
-        while not arrived.Test():
-            if time.monotonic() >= deadline:
-                return
+        lib.mpi_leave()  # A rank that still waits for this one gets its error, as it would without a profile.
+        arrived = original("Ibarrier")(self._comm)
+        while not arrived.Test():  # The others may work on for hours, and a blocking call would spin meanwhile.
             time.sleep(0.001)
         if everybody := original("gather")(self._comm, mine):
             self._write(summary.render(everybody))

@@ -1,7 +1,7 @@
-"""Collectives work for as long as MPI does."""
+"""Collectives work for as long as MPI does, and a rank that ends early leaves the others running."""
 
 import pytest
-from launch import mpiexec
+from launch import mpiexec, python
 
 pytestmark = pytest.mark.portable
 
@@ -93,3 +93,41 @@ MPI.Finalize()
 def test_collectives_work_in(ending):
     output = mpiexec(2, "-m", "acoll", "run", "-c", PROLOGUE + ENDINGS[ending]).stdout
     assert output in ("<handler>" * 2, "<destructor>" * 2)
+
+
+@pytest.mark.parametrize(("flags", "code", "status"), [([], 1, 1), ([], "why", 1), (["--profile"], 3, 3)])
+def test_the_others_finish_their_work_after_one_ranks_failing_exit(tmp_path, flags, code, status):
+    source = f"""if True:
+        import pathlib, sys, time
+        from mpi4py import MPI
+        MPI.COMM_WORLD.Barrier()
+        if MPI.COMM_WORLD.rank:
+            sys.exit({code!r})
+        time.sleep(1.5)
+        pathlib.Path("saved").touch()
+    """
+    done = mpiexec(2, *flags, "-c", source, under_acoll=True, cwd=tmp_path, check=False)
+    assert (done.returncode, (tmp_path / "saved").exists()) == (status, True), done.stdout
+    assert ("acoll profile of 2 ranks" in done.stdout) == bool(flags)
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+@pytest.mark.parametrize("call", ["Allreduce(None, array.array('d', [1]))", "allgather(1)"])
+def test_a_rank_that_waits_for_one_that_exits_gets_an_error(tmp_path, call, earlier_calls):
+    source = f"""
+        import array, pathlib, sys
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        for _ in range({earlier_calls}):
+            comm.Barrier()
+        if comm.rank:
+            sys.exit(3)
+        try:
+            comm.{call}
+        except Exception as error:
+            pathlib.Path("caught").write_text(f"{{type(error).__name__}}: {{error}}")
+    """
+    done = python(2, source, under_acoll=True, cwd=tmp_path, check=False, timeout=20)
+    assert done.returncode == 3, done.stdout
+    caught = (tmp_path / "caught").read_text()
+    assert caught.startswith("PeerLostError") and "rank 1 has exited" in caught

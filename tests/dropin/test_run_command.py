@@ -86,12 +86,13 @@ def test_arrays_are_shared_when_acoll_is_what_imports_numpy():
 
 
 @pytest.mark.portable
+@pytest.mark.parametrize("profile", [[], ["--profile"]], ids=["plain", "profile"])
 @pytest.mark.parametrize(
-    ("flags", "failure", "status"), [((), "raise KeyError('mine')", 1), (["--profile"], "raise SystemExit(3)", 3)]
+    ("through", "failure", "status"), [([], "raise KeyError('mine')", 1), (["-m", "mpi4py"], "raise SystemExit(3)", 3)]
 )
-def test_one_ranks_failure_ends_the_job(flags, failure, status):
+def test_an_exception_aborts_the_job_and_through_mpi4py_so_does_a_failing_exit(profile, through, failure, status):
     source = f"from mpi4py import MPI\nif MPI.COMM_WORLD.rank: {failure}\nMPI.COMM_WORLD.recv()"
-    done = mpiexec(2, *ACOLL, *flags, "-c", source, check=False)
+    done = mpiexec(2, *ACOLL, *profile, *through, "-c", source, check=False)
     assert done.returncode == status or (done.returncode and "MPI_Abort" in done.stdout), done.stdout
 
 
