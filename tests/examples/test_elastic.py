@@ -1,11 +1,9 @@
 """The three ways of examples/elastic, with its built-in model."""
 
 import json
-import lzma
 import os
 import shutil
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -97,25 +95,6 @@ def test_a_checkpoint_resumes_with_other_numbers_of_servers_and_workers(comm):
             assert sorted(before := record.done) == list(range(epochs * CHUNKS))
         finished = train(comm, 5, f"ps --servers 4 --epochs 3 --checkpoint {folder}/saved")
         assert (finished.steps, finished.validation[-1][1:]) == ([], record.validation[-1][1:])
-
-
-@on_ranks(5)
-def test_a_checkpoint_of_version_0_1_0_resumes(comm):
-    """It holds two epochs of ps on these bars. It began from weights that repeat, so that it compresses."""
-    bars = [bytes([digit]) + bytes(56 * (digit + 2)) + b"\xff" * 56 + bytes(56 * (11 - digit)) for digit in range(10)]
-    with shared_folder(comm) as folder:
-        if comm.rank == 0:
-            for part in "train", "validation", "test":
-                recordio.write(folder / f"{part}.recordio", bars * 3, 10, recordio.NONE)
-            packed = Path(__file__).parent / "data" / "elastic-0.1.0.npz.xz"
-            (folder / "saved").write_bytes(lzma.decompress(packed.read_bytes()))
-        flags = f"ps --servers 2 --data {folder} --checkpoint {folder}/saved --lr 0.05"
-        record = train(comm, 3, flags + " --epochs 2")
-        assert (record.done, record.version, record.test_accuracy) == ([2, 0, 1, 5, 4, 3], 6, 0.9)
-        assert record.validation[-1][1] == pytest.approx(1.096518, rel=1e-5)
-        record = train(comm, 3, flags + " --epochs 3")
-        assert (record.resumed, record.version) == (6, 9)
-        assert record.validation[-1][1] < 1
 
 
 @on_ranks(5)

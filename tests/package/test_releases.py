@@ -21,12 +21,15 @@ from acollpy.bench import results
 from acollpy.cli import main
 
 FIRST = Path(__file__).with_name("c763720")
+SECOND = FIRST.with_name("bb5c9af")
+RELEASES = sorted(path.parent for path in FIRST.parent.glob("*/surface.json"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
 
-@pytest.mark.parametrize("path", sorted(FIRST.parent.glob("*/surface.json")), ids=lambda path: path.parent.name)
-def test_names_parameters_algorithms_and_flags_stay(path):
+@each_release
+def test_names_parameters_algorithms_and_flags_stay(release):
     now = surface()
-    for key, released in json.loads(path.read_text()).items():
+    for key, released in json.loads((release / "surface.json").read_text()).items():
         assert set(released) <= set(now[key]), key
         if key.startswith("parameters"):
             positional = [each for each in released if not each.startswith("*")]
@@ -34,9 +37,10 @@ def test_names_parameters_algorithms_and_flags_stay(path):
             assert all("=" in each for each in now[key] if each not in released), key
 
 
-def test_a_released_table_converts_with_nothing_lost(capsys):
-    assert main(["table", "convert", str(FIRST / "table.json")]) == 0
-    assert json.loads(capsys.readouterr().out) == json.loads((FIRST / "table.json").read_text())
+@each_release
+def test_a_released_table_converts_with_nothing_lost(release, capsys):
+    assert main(["table", "convert", str(release / "table.json")]) == 0
+    assert json.loads(capsys.readouterr().out) == json.loads((release / "table.json").read_text())
 
 
 def test_a_saved_table_is_looked_for_under_its_released_name():
@@ -45,18 +49,23 @@ def test_a_saved_table_is_looked_for_under_its_released_name():
     assert path == Path("/config/acoll/some-cpu-2-0ghz_open-mpi-5-0-8_072a05d6.json")
 
 
+@each_release
 @pytest.mark.parametrize("name", ["bench.json", "osu.json"])
-def test_released_results_open_whole(name):
-    stored, opened = json.loads((FIRST / name).read_text()), results.load(FIRST / name)
+def test_released_results_open_whole(release, name):
+    stored, opened = json.loads((release / name).read_text()), results.load(release / name)
     assert opened.machine == stored["machine"]
     for row, measurement in zip(stored["measurements"], opened.measurements, strict=True):
         assert row.items() <= asdict(measurement).items()
 
 
-def test_released_results_make_a_report(tmp_path):
+@pytest.mark.parametrize(
+    ("release", "titles"),
+    [(FIRST, ["allreduce, 2 ranks", "allgather, 4 ranks"]), (SECOND, ["scan, 2 ranks", "alltoall"])],
+)
+def test_released_results_make_a_report(release, titles, tmp_path):
     pytest.importorskip("matplotlib")
-    assert main(["report", str(FIRST / "bench.json"), str(FIRST / "osu.json"), "-o", str(tmp_path / "r.html")]) == 0
-    assert all(text in (tmp_path / "r.html").read_text() for text in ("allreduce, 2 ranks", "allgather, 4 ranks"))
+    assert main(["report", str(release / "bench.json"), str(release / "osu.json"), "-o", str(tmp_path / "r.html")]) == 0
+    assert all(text in (tmp_path / "r.html").read_text() for text in titles)
 
 
 @on_ranks(2)
@@ -71,6 +80,14 @@ def test_a_released_table_steers_calls_and_takes_new_rules(comm):
         copy.write_bytes(Path(path).read_bytes())
         grown = tuning.add(copy, [tuning.Rule("reduce", "shm")], {"date": "later"})
         assert (grown.rules[1:], grown.measured[:-1]) == (old.rules, old.measured)
+
+
+@on_ranks(2)
+def test_a_table_that_a_released_tuner_wrote_steers_calls(comm):
+    path = str(SECOND / "table.json")
+    with duplicate(comm, ACOLL_TUNING=path) as new:
+        chosen = [acoll.explain(new, "gather", size) for size in (64, 65, 513)]
+    assert [(each.algorithm, each.source) for each in chosen] == [("shm", path), ("direct:cma=no", path), ("shm", path)]
 
 
 @on_ranks(2)
