@@ -1,9 +1,6 @@
 """Gives a new process group its context: over MPI if an MPI launcher started the ranks, else over torch's store."""
 
-import pickle
-from collections.abc import Hashable, Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 import numpy as np
 import torch.distributed as dist
@@ -16,35 +13,8 @@ from acollpy.runtime.bootstrap import handle_of
 from acollpy.runtime.context import Context, context_of, standalone
 from acollpy.runtime.engine import calls
 from acollpy.torch_backend.mail import Mail, MpiMail
+from acollpy.torch_backend.meeting import StoreBootstrap
 from acollpy.torch_backend.sockets import SocketMail
-
-T = TypeVar("T")
-
-
-class StoreBootstrap:
-    """The Bootstrap of acollpy/runtime/bootstrap.py, over a torch.distributed.Store."""
-
-    offers, needs_one_node = False, "without an MPI launcher"
-
-    def __init__(self, store: Store, rank: int, size: int, name: str) -> None:
-        self.rank, self.size, self.name = rank, size, name
-        self.comm: MPI.Intracomm | None = None
-        self.timeout: float | None = None
-        self._store, self._round = store, 0
-        # After destroy_process_group, new groups get the old names, and torchrun's store still has the old keys.
-        self._generation = (store.add("acoll/arrivals", 1) - 1) // size
-
-    def allgather(self, item: T) -> list[T]:
-        self._round += 1
-        keys = [f"acoll/{self._generation}/{self._round}/{rank}" for rank in range(self.size)]
-        self._store.set(keys[self.rank], pickle.dumps(item))  # type: ignore[arg-type]
-        return [pickle.loads(self._store.get(key)) for key in keys]
-
-    def give_up(self, error: BaseException) -> None:
-        """The store's own timeout ends the others' wait."""
-
-    def nodes(self, hosts: Sequence[str]) -> Sequence[Hashable]:
-        return hosts
 
 
 def connect(

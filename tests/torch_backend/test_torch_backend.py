@@ -84,10 +84,40 @@ def test_a_peer_that_exits_is_named(job, tmp_path):
     assert done.returncode == 0 and "the loss was reported" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
+def test_torchrun_restarts_the_job_wherever_a_worker_fails():
+    done = start("torchrun", 2, "--max-restarts=4", TESTS / "torch_backend" / "restarted_job.py")
+    assert done.returncode == 0 and "attempt 4 got 9" in done.stdout, done.stdout
+
+
 @pytest.mark.parametrize("job", ["mpiexec", "torchrun"])
 def test_the_example(job):
     done, _ = outcome(job)
     assert done.returncode == 0 and "weights [1.0, -2.0, 3.0]" in done.stdout, done.stdout
+
+
+def test_ranks_meet_whoever_came_to_the_attempts_before():
+    source = """if True:
+        from concurrent.futures import ThreadPoolExecutor
+        from datetime import timedelta
+        import torch.distributed as dist
+        from acollpy.torch_backend.meeting import StoreBootstrap
+
+        def attempt(ranks, size, seconds):
+            store.set_timeout(timedelta(seconds=seconds))
+            with ThreadPoolExecutor(size) as threads:
+                join = lambda rank: StoreBootstrap(store, rank, size, "group").allgather((ranks, rank))
+                return [threads.submit(join, rank) for rank in ranks]
+
+        store = dist.HashStore()
+        for failed, ranks in [([0], [1, 0]), ([1, 2], [0, 1, 2]), ([0, 2], [2, 1, 0]), ([3], [0, 1])]:
+            errors = [future.exception() for future in attempt(failed, 4, 0.1)]
+            assert all(errors) and (failed[0] or "of the group's 4 ranks have arrived" in str(errors[0])), errors
+            for future in attempt(ranks, len(ranks), 20):
+                assert future.result() == [(ranks, rank) for rank in sorted(ranks)]
+    """
+    done = run([sys.executable, "-c", source])
+    assert done.returncode == 0, done.stdout
 
 
 def test_importing_acoll_first_registers_the_backend():
