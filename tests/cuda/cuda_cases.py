@@ -1,5 +1,6 @@
 """What must hold for device buffers, on real GPUs and on the stand-in. Run on each rank: cuda_cases.py CASE..."""
 
+import contextlib
 import functools
 import gc
 import itertools
@@ -9,6 +10,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import cuda_kit
@@ -366,7 +368,7 @@ def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(c
 
 
 def launches_keep_the_order_of_posting(comm):
-    """Each rank is slow to start another of the calls, and the hosts don't meet before a launch."""
+    """Each rank is slow to start another of the calls."""
     with duplicate(comm, ACOLL_RANKS_PER_NODE=1, ACOLL_TIMEOUT=30) as first, duplicate(comm) as second:
         pairs = [(other, cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
         for other, x in pairs:
@@ -382,6 +384,77 @@ def launches_keep_the_order_of_posting(comm):
             for request in reversed(requests):
                 request.wait()
         assert all((x.get() == comm.size**3).all() for _, x in pairs)
+
+
+@contextlib.contextmanager
+def _two_by_nccl(comm, calls, connect=True):
+    """Two communicators, of which the first spans nodes, each with an array. The block makes `calls` sums of each."""
+    with duplicate(comm, ACOLL_TIMEOUT=20) as second:
+        acoll.barrier(second)
+        with duplicate(comm, ACOLL_RANKS_PER_NODE=1) as first:
+            acoll.barrier(first)
+            pairs = [(other, cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
+            for other, _ in pairs * connect:
+                check(other, "allreduce", 1, "float32", "nccl")
+            cupy.cuda.get_current_stream().synchronize()
+            yield pairs
+            assert all((x.get() == comm.size**calls).all() for _, x in pairs)
+
+
+def _on_a_thread_each(comm, function):
+    def run(k):
+        cuda_kit.cupy_on(comm.rank)
+        function(k)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run, range(2)))
+
+
+def threads_may_come_to_nccl_in_any_order(comm):
+    """Neighbours hold back different threads, and then all threads race."""
+
+    def work(k):
+        other, x = pairs[k]
+        for call in range(10):
+            time.sleep(0.3 * (call == 0 and k == comm.rank % 2))
+            acoll.allreduce(other, x, x, algorithm="nccl")
+
+    for connect in (True, False):
+        with _two_by_nccl(comm, 10, connect) as pairs:
+            _on_a_thread_each(comm, work)
+
+
+def a_thread_does_not_wait_for_anothers_nonblocking_calls(comm):
+    def work(k):
+        other, x = pairs[k]
+        time.sleep(0.3 * (k == comm.rank % 2))
+        acoll.iallreduce(other, x, x, algorithm="nccl").wait(20)
+
+    with _two_by_nccl(comm, 1) as pairs:
+        _on_a_thread_each(comm, work)
+
+
+def one_rank_may_use_threads_where_the_others_use_none(comm):
+    """Its thread for the second call comes first, and must not keep the GPU while it waits."""
+
+    def work(k):
+        time.sleep(0.3 * (k == 0))
+        acoll.allreduce(pairs[k][0], None, pairs[k][1], algorithm="nccl")
+        pairs[k][1].get()
+
+    with _two_by_nccl(comm, 1) as pairs:
+        _on_a_thread_each(comm, work) if comm.rank == 0 else (work(0), work(1))
+
+
+def nccl_kernels_on_two_streams_run_in_one_order(comm):
+    """The stand-in starts the stream that is awaited first."""
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+    with _two_by_nccl(comm, 1) as pairs:
+        for stream, (other, x) in zip(streams, pairs, strict=True):
+            with stream:
+                acoll.allreduce(other, x, x, algorithm="nccl")
+        for stream in streams[:: -1 if comm.rank else 1]:
+            stream.synchronize()
 
 
 def mpis_nonblocking_calls_may_be_posted_in_any_order(comm):

@@ -19,7 +19,7 @@ from mpi4py import MPI
 import acoll
 from acollpy.runtime.context import context_of
 
-APART = {"ACOLL_RANKS_PER_NODE": 1}  # Then the hosts don't meet before a launch.
+APART = {"ACOLL_RANKS_PER_NODE": 1}
 
 
 @contextlib.contextmanager
@@ -93,10 +93,25 @@ def connected(comm, timeout=0, **variables):
     assert cupy.cuda.get_current_stream().synchronize() is None
 
 
+def without_a_kernel(call):
+    """This rank's host takes part in the call, and its GPU doesn't."""
+    with mock.patch.object(nccl.NcclCommunicator, "launch"):
+        call()
+
+
 def nccl_gives_up_on_a_rank_that_stays_away(comm):
-    with connected(comm, 0.3, **APART) as (other, call):
+    with connected(comm, 0.3, **APART) as (_, call):
         if comm.rank == 0:
-            with pytest.raises(acoll.CollectiveTimeout, match=r"allreduce.* after 0.3 s"):
+            with pytest.raises(acoll.CollectiveTimeout, match=r"after 0.3 s"):
+                call()
+
+
+def nccl_gives_up_on_a_kernel_that_stays_away(comm):
+    with connected(comm, 1, **APART) as (other, call):
+        if comm.rank:
+            without_a_kernel(call)
+        else:
+            with pytest.raises(acoll.CollectiveTimeout, match=r"allreduce by NCCL.* after 1 s"):
                 call()
             with pytest.raises(acoll.CollectiveTimeout, match="failed earlier"):
                 acoll.barrier(other)
@@ -113,7 +128,9 @@ def nccl_gives_up_on_its_own_set_up(comm):
 
 def nccl_can_be_interrupted(comm):
     with connected(comm, **APART) as (_, call):
-        if comm.rank == 0:
+        if comm.rank:
+            without_a_kernel(call)
+        else:
             signal.signal(signal.SIGALRM, signal.default_int_handler)
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 0.3)
@@ -122,7 +139,9 @@ def nccl_can_be_interrupted(comm):
 
 def an_error_inside_nccl_is_raised(comm):
     with connected(comm, **APART) as (_, call):
-        if comm.rank == 0:
+        if comm.rank:
+            without_a_kernel(call)
+        else:
             os.environ["FAKE_NCCL"] = "breaks"
             with pytest.raises(acoll.Error, match="NCCL_ERROR_REMOTE_ERROR"):
                 call()
@@ -142,16 +161,21 @@ def nccl_notices_a_peer_that_fails_before_its_launch(comm):
 
 
 def waiting_for_nccl_keeps_mpi_going(comm):
-    message = np.ones(1 << 20)
+    message, launch = np.ones(1 << 20), nccl.NcclCommunicator.launch
+
+    def send_first(*arguments):
+        time.sleep(0.1)
+        comm.Ssend(message, 0)
+        launch(*arguments)
+
     with connected(comm, 30, **APART) as (_, call):
         if comm.rank == 0:
             request = comm.Irecv(message, 1)
             call()
             request.Wait()
         else:
-            time.sleep(0.1)
-            comm.Ssend(message, 0)
-            call()
+            with mock.patch.object(nccl.NcclCommunicator, "launch", send_first):
+                call()
 
 
 def a_result_that_nccl_never_wrote_cannot_be_used(comm):
@@ -159,8 +183,10 @@ def a_result_that_nccl_never_wrote_cannot_be_used(comm):
     x = cupy.asarray(np.ones(8, np.float32))
     with duplicate(comm, **APART) as other:
         check(other, "allreduce", 8, "float32", "nccl")
-        context_of(other).status.rules.timeout = 0.3
-        if comm.rank == 0:
+        context_of(other).status.rules.timeout = 1
+        if comm.rank:
+            without_a_kernel(lambda: acoll.allreduce(other, x, x))
+        else:
             acoll.allreduce(other, x, x)
             with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
                 x.get()

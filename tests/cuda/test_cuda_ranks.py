@@ -30,6 +30,12 @@ SEPARATE = [
     "launches_keep_the_order_of_posting",
     "mpis_nonblocking_calls_may_be_posted_in_any_order",
 ]
+THREADS = [
+    "threads_may_come_to_nccl_in_any_order",
+    "a_thread_does_not_wait_for_anothers_nonblocking_calls",
+    "one_rank_may_use_threads_where_the_others_use_none",
+    "nccl_kernels_on_two_streams_run_in_one_order",
+]
 NODES = "nodes_are_joined_by_nccl_or_staging"
 # The faults of a job, by its GPUs. Some leave the process unfit for more.
 FAULTS = {
@@ -38,6 +44,7 @@ FAULTS = {
         "only_a_rank_that_launches_a_kernel_compiles_it",
         "waiting_for_nccl_keeps_mpi_going",
         "nccl_gives_up_on_a_rank_that_stays_away",
+        "nccl_gives_up_on_a_kernel_that_stays_away",
         "nccl_can_be_interrupted",
         "an_error_inside_nccl_is_raised",
         "nccl_notices_a_peer_that_fails_before_its_launch",
@@ -77,6 +84,7 @@ def run_streams(argument, *tool):
         pytest.param(
             4, 2, [ANYWHERE[0], ANYWHERE[7], *ANYWHERE[11:], NODES], id="two to a GPU", marks=pytest.mark.slow
         ),
+        pytest.param(3, 3, THREADS, id="threads"),
         pytest.param(4, 4, [*ANYWHERE, *LONG, *SEPARATE, NODES], id="four GPUs", marks=pytest.mark.slow),
     ],
 )
@@ -110,7 +118,7 @@ def test_processes_on_one_gpu(ranks, cases):
 def test_a_gpu_for_each_process(ranks):
     if real_gpus() < ranks:
         pytest.skip(f"needs {ranks} GPUs; found {real_gpus()}")
-    run_cases(ranks, ranks, [*ANYWHERE, *LONG, *SEPARATE, *[NODES] * (ranks > 2)])
+    run_cases(ranks, ranks, [*ANYWHERE, *LONG, *SEPARATE, *THREADS, *[NODES] * (ranks > 2)])
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """NCCL by its documented rules. A call only queues a kernel, which waits for its peers' until it is aborted.
 
-Kernels pass their data in files. A GPU has room for one at a time, so launches in different orders deadlock. Setting
+Kernels pass their data in files. A GPU has room for one at a time, so launches in different orders deadlock, and so do
+those on streams that nothing orders. Threads that launch at once get an error, as by NCCL_LAUNCH_RACE_FATAL. Setting
 up a communicator blocks the host, and so does its first launch. FAKE_NCCL names a fault: refuses, stalls or breaks.
 """
 
@@ -19,7 +20,7 @@ from cupy.cuda import runtime
 available = True
 _TYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
 _OPS = (np.add, np.multiply, np.fmax, np.fmin, np.add)
-_room, _thread, _kernels = threading.Lock(), threading.local(), []
+_room, _launching, _thread, _kernels = threading.Lock(), threading.Lock(), threading.local(), []
 
 
 class NcclError(RuntimeError):
@@ -88,6 +89,15 @@ class NcclCommunicator:
         return parts
 
     def launch(self, stream, mine, store):
+        if not _launching.acquire(blocking=False):
+            raise NcclError("NCCL_ERROR_INVALID_USAGE: two threads launch on one device at once")
+        try:
+            time.sleep(0.001)
+            self._launch(stream, mine, store)
+        finally:
+            _launching.release()
+
+    def _launch(self, stream, mine, store):
         assert not self.aborted
         if not self._connected and self._exchange(None) is None:
             raise NcclError("NCCL_ERROR_INTERNAL_ERROR")
