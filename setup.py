@@ -1,8 +1,10 @@
-"""Builds the extension, which needs 64-bit Linux. Elsewhere the package hands every call to the MPI library."""
+"""Builds libacoll and the extension, which need 64-bit Linux. Elsewhere the package hands every call to the MPI library."""
 
 import os
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from setuptools import Extension, setup
@@ -12,7 +14,11 @@ from setuptools.command.build_ext import build_ext
 class ParallelBuild(build_ext):
     """Compiles several files at once. setuptools' own `--parallel` does that only for separate extensions."""
 
-    def build_extension(self, ext: Extension) -> None:
+    def get_ext_filename(self, fullname: str) -> str:
+        """libacoll is no module of Python's, so its name has no tag."""
+        return fullname.replace(".", "/") + ".so" if fullname.endswith("libacoll") else super().get_ext_filename(fullname)
+
+    def build_extensions(self) -> None:
         in_turn = self.compiler.compile
 
         def at_once(sources: list[str], **options: Any) -> list[str]:
@@ -20,11 +26,26 @@ class ParallelBuild(build_ext):
                 return list(pool.map(lambda source: in_turn([source], **options)[0], sources))
 
         self.compiler.compile = at_once
-        super().build_extension(ext)
+        self.compiler.add_library_dir(os.path.dirname(self.get_ext_fullpath("acollpy.libacoll")))
+        super().build_extensions()
+
+
+def _library() -> Extension:
+    shared = runpy.run_path("cext/build_ffi.py")
+    return Extension(
+        "acollpy.libacoll",
+        sorted(str(path) for path in Path("cext").glob("*/*.c") if path.parent.name != "python"),
+        depends=shared["HEADERS"],
+        include_dirs=["cext", str(shared["GENERATED"])],
+        libraries=["dl", "m", "pthread"],
+        extra_compile_args=[*shared["FLAGS"], "-fno-semantic-interposition"],
+        extra_link_args=["-Wl,-soname,libacoll.so,-Bsymbolic,--version-script=cext/libacoll.map"],
+    )
 
 
 if sys.platform == "linux" and sys.maxsize > 2**32:
     setup(
+        ext_modules=[_library()],
         cffi_modules=["cext/build_ffi.py:ffibuilder"],
         cmdclass={"build_ext": ParallelBuild},
         options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -8,6 +8,7 @@ from acollpy.base.imports import after_import as _after_import
 from acollpy.model.collectives import COLLECTIVES as _COLLECTIVES
 from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
+from acollpy.runtime import hooks as _hooks
 
 __version__ = "0.2.0"
 
@@ -79,4 +80,4 @@ def _register_with_torch() -> None:
 
 _after_import("torch.distributed", _register_with_torch)
 if _loaded.AVAILABLE:
-    _ending.watch()
+    _ending.watch(_hooks)

@@ -1,17 +1,10 @@
-/* What Python sees of the engine. cffi parses this file too, so it holds plain declarations only. */
+/* The part of libacoll that Python reaches by cffi, which parses this file too. So it holds plain declarations only. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "model.h"
-
-enum {
-    NODE_RANKS = 512,  /* a larger node counts as several */
-    GROUPS_FROM = 16,  /* with fewer members, a second level costs more than it saves */
-    GRAIN = 4096,      /* the unit of places in an arena */
-    CELL_BYTES = 1024, /* a rank's part of a `struct persistent` */
-};
 
 /* What all ranks must agree on in a call. */
 struct signature {
@@ -27,6 +20,7 @@ enum fault {
     FAULT_NONE,
     FAULT_MISMATCH, /* ranks[0] made calls[0], ranks[1] made calls[1]; before this call if `code` is 1 */
     FAULT_PAIR,     /* ranks[0] sends calls[0].bytes to ranks[1], which expects calls[1].bytes */
+    FAULT_ORDER,    /* ranks[1], or some rank if that is -1, has made other nonblocking calls before the set-up */
     FAULT_LEFT,     /* ranks[1] freed the communicator or finalised MPI */
     FAULT_DIED,     /* the process of ranks[1] is gone */
     FAULT_GAVE_UP,  /* ranks[1] failed with the fault `code` */
@@ -51,11 +45,13 @@ struct program {
     int step_count, run_count, slices, scratch, width;
 };
 
+/* This process's calls of one collective by one algorithm. */
 struct counter {
     uint64_t calls[TRANSPORTS], bytes[TRANSPORTS];
+    int collective;
+    const char *algorithm;
+    struct counter *next;
 };
-
-enum method { METHOD_LIBRARY, METHOD_SHM, METHOD_DIRECT, METHOD_LINEAR, METHOD_SCHEDULE };
 
 /* An algorithm, ready to run on any context of one topology and rank. */
 struct choice {
@@ -64,24 +60,46 @@ struct choice {
     bool avoids_cma;   /* of `direct` */
     bool adapts;       /* nobody has forced it, so the engine may learn to avoid CMA */
     bool compare_once; /* a context compares its first call across nodes too */
+    bool own_kernels;  /* the library reduces with acoll's kernels */
     struct program program;
     struct counter *counter;
 };
 
-/* What a context takes from its node. */
-struct rules {
+/* What a choice depends on. All of it is equal on all ranks. */
+struct question {
+    int collective, element, op, root;
+    size_t nbytes;
+    const char *algorithm; /* NULL unless the caller forces one */
+    uint64_t algorithm_id; /* a hash of that, or 0 */
+};
+
+/* A choice, and for which other sizes and roots it holds. */
+struct answer {
+    const struct choice *choice;
+    size_t low, high;
+    bool by_root;
+    const char *source; /* of the table's rule, if one has decided */
+};
+
+/* acollpy/runtime/settings.py explains these. */
+struct settings {
     double timeout, warn_after; /* seconds; 0 is never */
-    bool crowded, check, reproducible;
-    bool watches_processes; /* pids mean the same to all members */
-    unsigned mechanisms;    /* a bit for each one-copy transport that works */
+    int ranks_per_node;
+    unsigned mechanisms; /* a bit for each one-copy transport; in a context, for those that work */
+    bool check, reproducible;
 };
 
 /* The part of a context that Python fills in or reads. */
 struct status {
-    struct rules rules;
-    bool mixes_forms;  /* a call may be blocking on some ranks only, so the library always gets its nonblocking form */
-    uintptr_t comm;    /* for the library's collectives */
-    uintptr_t network; /* the context's own copy, for messages between nodes */
+    struct settings settings;
+    bool crowded;       /* ranks outnumber cores */
+    bool mixes_forms;   /* a call may be blocking on some ranks only, so the library always gets its nonblocking form */
+    uintptr_t comm;     /* the program's; 0 once it is freed, and without an MPI launcher */
+    uintptr_t own_comm; /* a private copy for the library's collectives, once setup_duplicate has made one */
+    bool intercepted;   /* Python takes the calls that are made from Python */
+    bool closed;        /* it has been freed, and no call uses it any more */
+    int rank, size;
+    const char *name;   /* for errors, if the library has none for it */
     uint64_t calls;
     struct signature call; /* the current or last one */
     struct failure failure;
@@ -89,45 +107,67 @@ struct status {
     uint64_t *waited_ns; /* by rank; the last entry is for waits on no one rank */
 };
 
-/* node/node.h explains these. */
-struct node;
-struct node *node_create(uint64_t id, int rank, int size, const int *node_of);
-struct rules *node_rules(struct node *node);
-size_t node_least_arena(int count);
-size_t node_file_bytes(int count, size_t arena_bytes);
-int node_map(struct node *node, int fd, size_t arena_bytes, int cache_group);
-bool node_probe(struct node *node, int transport);
-void node_destroy(struct node *node);
-extern uint64_t node_first_step;
-
+/* core/context.h */
 struct context;
 struct status *context_status(struct context *context);
-uint32_t context_take_area(struct context *context, struct node *node);
-bool context_attach(struct context *context, const int *ranks, const uint32_t *areas);
-void context_drop_area(struct context *context);
-void context_list_nodes(struct context *context, int *node_of);
+const int *context_nodes(struct context *context); /* by rank, a label that is equal for the ranks of a node */
 int context_absent(struct context *context, int *ranks);
 int context_lost_rank(struct context *context);
 void context_give_up(struct context *context);
 void context_leave(struct context *context);
+extern uint64_t context_first_step; /* where the counters of steps start; tests move it close to their wrap */
 
-/* engine/connect.h explains these. */
-enum connection { CONNECTION_PENDING, CONNECTION_MADE, CONNECTION_LACKS_NODE, CONNECTION_FAILED };
-int connect_advance(struct context *context);
-uint64_t connect_ticket(struct context *context, int rank);
-uint64_t connect_settings(void);
-uint64_t connect_file(const char *path);
-bool connect_allow(struct context *context, uint64_t own_settings, uint64_t policy, const char *given,
-                   const char *saved);
+/* core/counter.h */
+struct counter *counter_for(int collective, const char *algorithm); /* NULL if there is no memory */
+struct counter *counter_newest(void);
+void counter_add(struct counter *counter, int transport, size_t bytes);
 
-/* And engine/background.h these. */
-struct persistent {
-    uintptr_t request; /* an allgather */
-    char *cell, *cells;
+/* core/words.h */
+bool words_for_failure(struct context *context); /* sets the thread's error from its failure, and returns false */
+void words_keep(struct context *context, int kind, const char *text); /* for a failure that has none yet */
+
+/* base/error.h */
+struct error {
+    int kind;
+    char text[1020];
 };
-bool background_is_possible(void);
-struct persistent *background_persistent(struct context *context); /* NULL if the other way is taken */
-void background_finish(struct context *context);
+struct error *error_latest(void);
+
+/* engine/communicator.h. What is held stays open, and what is referenced stays in memory. */
+struct communicator;
+struct communicator *communicator_create(int rank, int size); /* held, and without a handle; NULL after an error */
+void communicator_release(struct communicator *communicator);
+void communicator_reference(struct communicator *communicator);
+void communicator_unreference(struct communicator *communicator);
+struct context *communicator_context(struct communicator *communicator);
+bool communicator_is_busy(struct communicator *communicator);      /* with nonblocking calls */
+const char *communicator_rules(struct communicator *communicator); /* NULL until it is set up */
+bool communicator_use_rules(struct communicator *communicator, const char *text);
+void communicator_set_programs(const char *labels);
+
+/* engine/setup.h. How the ranks talk during a set-up. These return false after breaking the context. */
+struct exchange {
+    bool (*allgather)(struct context *context, const void *mine, void *all, size_t bytes);
+    bool (*bcast)(struct context *context, char *start, size_t bytes, int root);
+};
+
+/* engine/choice.h */
+bool choice_decide(struct communicator *communicator, const struct question *question, struct answer *answer);
+void choice_use_selector(struct communicator *communicator, bool selects);
+void choice_forget_all(void);
+
+/* engine/collective.h */
+bool collective_is_queued(struct communicator *communicator, const struct question *question, bool as_mpi);
+
+/* engine/rules.h */
+bool rules_library_differs(int element, int op);
+bool rules_order_matters(int element, int op);
+
+/* engine/lifetime.h */
+bool engine_start(void);
+void engine_finish(void);
+/* Drives the calls that nobody has waited for. They may hold up the program's end for `seconds`, and for 10 in all. */
+void engine_finish_requests(double seconds);
 
 bool program_valid(const struct program *program, int collective, int rank, int size);
 
@@ -135,26 +175,16 @@ bool reduce_supports(int element, int op);
 const char *reduce_instructions(void);
 bool reduce_use(const char *instructions);
 
-/* MPI's handles are pointers or ints, so they are kept in words and passed in registers. */
-struct mpi_constants {
-    int handle_bytes, other_error;
-    bool threads;                      /* whether any thread may call MPI at any time */
-    bool restarts_well, creates_apart; /* whether each way of engine/background.h is sound */
-    uintptr_t null_info, null_request;
-    uintptr_t in_place, byte, null_type, null_comm, comm_self, comm_world, types[TYPE_OTHER], ops[OP_AVG];
-};
-/* Lets the library move this process's pending messages. */
-void mpi_progress(void);
-/* In this order. The first and the last return NULL, or the name of the function that is missing or failed. */
-const char *mpi_find(const char *extension_path);
-void mpi_watch(intptr_t comm_self);
-const char *mpi_bind(const struct mpi_constants *constants);
-/* What the start of MPI_Finalize does: tells the host's other ranks that this one makes no more calls. */
-void mpi_leave(void);
+/* mpi/abi.h */
+const char *mpi_obstacle(void); /* why the engine can't use the loaded library, or NULL */
+bool mpi_takes_gpu_memory(void);
+bool mpi_tolerates_faults(void);
+bool mpi_has_left(int world_rank);
+void mpi_progress(void); /* lets the library move this process's pending messages */
 
-/* Returns the mark's descriptor, or -1. */
-int mark_make(const char *name);
-void mark_goodbye_as(const char *name);
+/* interpose/redirect.c */
+bool redirect_later_loads(void); /* and makes the engine serve all calls */
+bool redirect_loaded(void);
 
 struct xpmem_addr {
     int64_t apid;
@@ -169,8 +199,7 @@ struct xpmem_library {
     int (*detach)(void *address);
 };
 int xpmem_start(const struct xpmem_library *library);
+const char *xpmem_load(void); /* returns NULL, or why there is no XPMEM */
 
-/* memfd_create, which conda's Python lacks, as does glibc before 2.27. */
-int anonymous_file(const char *name);
-
+bool machine_shows_processes(void);
 bool pool_holds(const void *address, size_t bytes);

@@ -1,4 +1,4 @@
-"""How cffi builds the extension. It needs a C compiler and NumPy's headers, and nothing of MPI."""
+"""How cffi builds the extension, and what it shares with libacoll. They need a C compiler and NumPy's headers, and nothing of MPI."""
 
 import runpy
 from pathlib import Path
@@ -15,10 +15,12 @@ FLAGS = [
     "-fwrapv",
     "-ffp-contract=off",  # A fused multiply-add would make the bits depend on the CPU.
     "-fopenmp-simd",
-    "-fvisibility=hidden",
     "-fno-plt",
     "-Wall",
     "-Wextra",
+    "-D_GNU_SOURCE",
+    "-DNDEBUG",
+    "-includeexports.h",
 ]
 
 header = runpy.run_path(str(FOLDER / "header.py"))
@@ -26,14 +28,20 @@ header["write"](GENERATED)
 ffibuilder = FFI()
 declarations = (header["enums"]() + (FOLDER / "api.h").read_text()).splitlines()
 ffibuilder.cdef("\n".join(line for line in declarations if not line.startswith("#")))
+ffibuilder.cdef("""
+    extern "Python" bool exchange_allgather(struct context *, const void *, void *, size_t);
+    extern "Python" bool exchange_bcast(struct context *, char *, size_t, int);
+""")
+HEADERS = sorted(map(str, [*FOLDER.rglob("*.h"), *FOLDER.rglob("*.inc"), *GENERATED.glob("*.h")]))
 ffibuilder.set_source(
     "acollpy._engine",
     '#include "api.h"',
-    sources=sorted(map(str, FOLDER.rglob("*.c"))),
-    depends=sorted(map(str, [*FOLDER.rglob("*.h"), *FOLDER.rglob("*.inc"), GENERATED / "model.h"])),
+    sources=sorted(map(str, FOLDER.glob("python/**/*.c"))),
+    depends=HEADERS,
     include_dirs=[str(FOLDER), str(GENERATED), numpy.get_include()],
-    define_macros=[("_GNU_SOURCE", "1"), ("NDEBUG", "1"), ("Py_LIMITED_API", "0x030B0000")],
-    libraries=["dl", "m", "pthread"],
-    extra_compile_args=FLAGS,
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    libraries=["acoll", "m"],
+    extra_compile_args=[*FLAGS, "-fvisibility=hidden"],
+    extra_link_args=["-Wl,-rpath,$ORIGIN"],
     py_limited_api=True,
 )

@@ -1,6 +1,7 @@
-"""Makes model.h from the tables in acollpy/model: `python cext/header.py FOLDER` writes it there."""
+"""Makes the generated headers: `python cext/header.py FOLDER` writes them there."""
 
 import json
+import re
 import runpy
 import sys
 from collections.abc import Iterable
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 # Importing the package would need the extension that is being built.
-_MODEL = Path(__file__).resolve().parents[1] / "acollpy" / "model"
+_CEXT = Path(__file__).resolve().parent
+_MODEL = _CEXT.parent / "acollpy" / "model"
 _collectives, _enums = (runpy.run_path(str(_MODEL / name)) for name in ("collectives.py", "enums.py"))
 
 
@@ -27,7 +29,9 @@ def enums() -> str:
         _enum("transport", "BY_", _enums["TRANSPORTS"], "TRANSPORTS"),
         _enum("verb", "VERB_", _enums["VERBS"]),
         _enum("schedule_buffer", "IN_", _enums["BUFFERS"], "BUFFERS"),
-        _enum("route", "ROUTE_", _enums["ROUTES"]),
+        _enum("method", "METHOD_", _enums["METHODS"]),
+        _enum("rule_flag", "RULE_", _enums["RULE_FLAGS"]),
+        _enum("error_kind", "ERROR_", _enums["ERRORS"]),
     ]
     return "\n".join(lines) + "\n"
 
@@ -40,30 +44,46 @@ def _row(row: Any) -> str:
 
 def _signature(row: Any) -> str:
     spellings = {"counts": "counts=None", "op": "op=None", "root": "root=0"}
-    theirs = spellings | {"sbuf": "sendbuf", "rbuf": "recvbuf", "counts": "recvcounts=None", "op": "op=..."}
-    lists = ["".join(f", {words.get(name, name)}" for name in row.parameters) for words in (spellings, theirs)]
-    return f"X({row.name.upper()}, {row.name}, {row.method}, {', '.join(map(json.dumps, [*lists, row.summary]))})"
+    parameters = "".join(f", {spellings.get(name, name)}" for name in row.parameters)
+    return f"X({row.name.upper()}, {row.name}, {row.method}, {json.dumps(parameters)}, {json.dumps(row.summary)})"
 
 
 def _macro(comment: str, name: str, rows: Iterable[str]) -> str:
     return f"/* {comment} */\n" + " \\\n    ".join([f"#define {name}(X)", *rows]) + "\n"
 
 
+def _names(macro: str, names: Iterable[str]) -> str:
+    return f"#define {macro} {{{', '.join(map(json.dumps, names))}}}"
+
+
+def _model() -> list[str]:
+    table = _collectives["TABLE"]
+    return [
+        enums(),
+        _names("COLLECTIVE_NAMES", _collectives["COLLECTIVES"]),
+        _names("ELEMENT_NAMES", _enums["ELEMENTS"]),
+        _names("OPERATION_NAMES", _enums["OBJECT_OPERATIONS"]),
+        _macro("number, name, input, output, flow, reduces, in place, size", "EACH_COLLECTIVE", map(_row, table)),
+        _macro("number, function, method, parameters, summary", "EACH_SIGNATURE", map(_signature, table)),
+    ]
+
+
+def _exports() -> list[str]:
+    """libacoll gets loaded into any program, so what its headers declare has a prefix for the linker."""
+    headers = (path for path in _CEXT.rglob("*.h") if "python" not in path.relative_to(_CEXT).parts)
+    text = "\n".join(re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL) for path in headers)
+    functions = re.findall(r"^(?!static|typedef|extern)[a-z][\w *]*[ *](\w+)\(", text, re.MULTILINE)
+    variables = re.findall(r"^(?:extern [\w *]*?|\} |extern [\w *]*\(\*)(\w+)(?:;|\[|\)\()", text, re.MULTILINE)
+    return [f"#pragma redefine_extname {name} acoll_{name}" for name in sorted({*functions, *variables})]
+
+
 def write(folder: Path) -> None:
     """Leaves a header alone that is up to date, so that builds stay incremental."""
-    table = _collectives["TABLE"]
-    text = "\n".join(
-        [
-            "/* Made by cext/header.py. */\n#pragma once",
-            enums(),
-            _macro("number, name, input, output, flow, reduces, in place, size", "EACH_COLLECTIVE", map(_row, table)),
-            _macro("number, function, method, their parameters, summary", "EACH_SIGNATURE", map(_signature, table)),
-        ]
-    )
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / "model.h"
-    if not path.exists() or path.read_text() != text:
-        path.write_text(text)
+    for path, lines in ((folder / "model.h", _model()), (folder / "exports.h", _exports())):
+        text = "\n".join(["/* Made by cext/header.py. */", "#pragma once", *lines, ""])
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,9 +14,10 @@ from acollpy.model import elements
 from acollpy.model.collectives import BY_NAME
 from acollpy.model.errors import TableError
 from acollpy.model.selector import Selector
-from acollpy.runtime import engine, policy
-from acollpy.runtime.selection import Question
-from acollpy.tuning import Table
+from acollpy.runtime import engine, failures, rules
+from acollpy.runtime.engine import ffi, lib
+from acollpy.runtime.selection import ON_NODE, Question
+from acollpy.tuning import Table, builtin
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -33,12 +35,11 @@ class Explanation:
 
 def _context(comm: "MPI.Comm", memory: str = "host") -> "Context | None":
     """None where every call goes to the MPI library."""
-    if not engine.AVAILABLE or engine.calls.binding_of(comm) is None:
+    if not engine.AVAILABLE or not engine.calls.address_of(comm):
         return None
     from acollpy.runtime.context import context_of
 
     context = context_of(comm)
-    context.check()
     if memory == "cuda":
         from acollpy.cuda import team
 
@@ -81,8 +82,13 @@ def explain(
     question = _question(collective, nbytes, dtype, memory)
     if (context := _context(comm, memory)) is None:
         return Explanation("mpi", "the communicator" if engine.AVAILABLE else "the platform")
-    decision = context.selection.decide(question)
-    return Explanation(str(decision.spec), decision.source)
+    if decision := context.selection.on_device(question) if memory == "cuda" else context.selection.forced(question):
+        return Explanation(str(decision.spec), decision.source)
+    asked = ffi.new("struct question *", (BY_NAME[collective].number, question.element, 0, 0, question.nbytes))
+    if not lib.choice_decide(context.communicator, asked, answer := ffi.new("struct answer *")):
+        raise failures.latest()
+    source = os.fsdecode(ffi.string(answer.source)) if answer.source else builtin().source
+    return Explanation(ffi.string(answer.choice.counter.algorithm).decode(), source)
 
 
 def register_algorithm(collective: str, name: str, build: Callable[..., object]) -> None:
@@ -91,7 +97,7 @@ def register_algorithm(collective: str, name: str, build: Callable[..., object])
 
     register(collective, name, build)
     if engine.AVAILABLE:
-        engine.calls.forget_choices()
+        lib.choice_forget_all()
 
 
 def set_selector(comm: "MPI.Comm", choose: Selector | None) -> None:
@@ -103,7 +109,7 @@ def set_selector(comm: "MPI.Comm", choose: Selector | None) -> None:
         raise TypeError(f"choose must be a function that takes a call, or None, not {choose!r}")
     if context := _context(comm):
         context.selection.selector = choose
-        context.binding.choose_alone()
+        lib.choice_use_selector(context.communicator, choose is not None)
 
 
 def load_table(comm: "MPI.Comm", path: str | os.PathLike[str]) -> None:
@@ -112,15 +118,23 @@ def load_table(comm: "MPI.Comm", path: str | os.PathLike[str]) -> None:
     found: Table | Exception | None = None
     if comm.Get_rank() == 0:
         try:
-            found = policy.load(path)
+            found = rules.load(path)
         except (TableError, TypeError) as error:
             found = error
     if context:
-        found = context.bootstrap.allgather(found)[0]
+        found = pickle.loads(_broadcast(context, pickle.dumps(found)))
     elif comm.Is_intra():
         found = comm.bcast(found)
     if isinstance(found, Exception):
         raise found
-    if context:
-        context.selection.given = found
-        context.binding.choose_alone()
+    if context and found:
+        context.selection.use(rules.with_given(context.selection.text, found))
+        if not lib.communicator_use_rules(context.communicator, os.fsencode(context.selection.text)):
+            raise MemoryError
+
+
+def _broadcast(context: "Context", data: bytes) -> bytearray:
+    algorithm = ON_NODE if len(context.topology.nodes) == 1 else "_mpi"
+    engine.calls.bcast(context, length := bytearray(len(data).to_bytes(8)), algorithm=algorithm)
+    engine.calls.bcast(context, whole := bytearray(data).ljust(int.from_bytes(length)), algorithm=algorithm)
+    return whole

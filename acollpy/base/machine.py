@@ -1,14 +1,10 @@
 """What the operating system and the launcher say about this machine and this job."""
 
 import contextlib
-import math
 import os
-import re
 import sys
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
-
-_LOCAL_SIZE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def read(path: str | os.PathLike[str]) -> str:
@@ -41,7 +37,12 @@ def cpu_name() -> str:
 
 @cache
 def mpi_name() -> str:
-    """The library that mpi4py uses, and its version. This imports mpi4py.MPI."""
+    """The library that mpi4py uses, and its version."""
+    if not hasattr(sys.modules.get("mpi4py.MPI"), "get_vendor"):  # Importing it would change the program.
+        import subprocess
+
+        ask = f"import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI, {__name__} as m; print(m.mpi_name())"
+        return subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True).stdout.strip()
     from mpi4py import MPI
 
     vendor, version = MPI.get_vendor()
@@ -54,77 +55,3 @@ def host() -> str:
     return read("/proc/sys/kernel/random/boot_id") or _uname().node
 
 
-@cache
-def pid_namespace() -> int | None:
-    """Equal for the processes of a host to which a pid means the same. None if /proc shows other pids than ours."""
-    try:
-        return os.stat("/proc/self/ns/pid").st_ino if os.readlink("/proc/self") == str(os.getpid()) else None
-    except OSError:
-        return None
-
-
-def affinity(pid: int = 0) -> int:
-    """A bit for each CPU that the process may use."""
-    try:
-        return sum(1 << cpu for cpu in os.sched_getaffinity(pid))
-    except OSError:
-        return 0
-
-
-@cache
-def cpu_quota() -> float:
-    """How many CPUs' worth of time the control groups allow."""
-    limits = [[read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]]
-    for line in read("/proc/self/cgroup").splitlines():
-        if line.startswith("0::"):
-            levels = line[3:].rstrip("/").split("/")
-            groups = ("/".join(levels[: depth + 1]) for depth in range(len(levels)))
-            limits += [read(f"/sys/fs/cgroup{group}/cpu.max").split() for group in groups]
-    numeric = [limit for limit in limits if len(limit) == 2 and all(map(str.isdecimal, limit))]
-    return min((int(quota) / int(period) for quota, period in numeric), default=math.inf)
-
-
-def mappable_bytes() -> int:
-    """The longest file that the process's limits let it make and map."""
-    import resource
-
-    space, length = (resource.getrlimit(which)[0] for which in (resource.RLIMIT_AS, resource.RLIMIT_FSIZE))
-    if space != resource.RLIM_INFINITY:
-        space = max(0, space - int((read("/proc/self/statm") or "0").split()[0]) * resource.getpagesize())
-    return min(sys.maxsize if limit == resource.RLIM_INFINITY else limit for limit in (space, length))
-
-
-def local_ranks() -> int:
-    """How many of the job's ranks the launcher put on this host; 0 if it doesn't say."""
-    counts = (os.environ.get(name, "") for name in _LOCAL_SIZE)
-    return next((int(count) for count in counts if count.isdecimal()), 0)
-
-
-def is_crowded(affinities: list[int]) -> bool:
-    """Whether ranks outnumber cores, given the affinities of a communicator's ranks on this host."""
-    usable = 0
-    for mask in affinities:
-        usable |= mask
-    if len(affinities) > min(usable.bit_count(), cpu_quota()):
-        return True
-    # The job's other ranks compete too, for the cores that the launcher had to give out.
-    others = local_ranks()
-    return others > len(affinities) and others > min((usable | affinity(os.getppid())).bit_count(), cpu_quota())
-
-
-def _mask(cpu_list: str) -> int:
-    spans = ((int(first), int(last or first)) for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpu_list))
-    return sum((2 << last) - (1 << first) for first, last in spans)
-
-
-@lru_cache(maxsize=4)
-def cache_group(cpus: int) -> int | None:
-    """Names the L3 cache, or else the NUMA node, that holds all these CPUs. None if there is none."""
-    from glob import glob
-
-    first = f"/sys/devices/system/cpu/cpu{(cpus & -cpus).bit_length() - 1}"
-    for listing in (f"{first}/cache/index3/shared_cpu_list", *glob(f"{first}/node*/cpulist")):
-        group = _mask(read(listing))
-        if group and not cpus & ~group:
-            return group
-    return None

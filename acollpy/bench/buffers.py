@@ -1,6 +1,7 @@
 """Where a benchmark's buffers live. No other benchmark code touches their memory."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class HostBuffers:
 
     def library(self, work: "Workload") -> Callable[..., None]:
         """How a program without acoll makes the call."""
-        method: Callable[..., None] = original(work.collective.method).__get__(work.comm)
+        method: Callable[..., None] = MethodType(original(work.collective.method), work.comm)
         return method
 
     def warm_up(self, comm: MPI.Intracomm) -> None:

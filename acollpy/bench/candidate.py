@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Candidate:
 
     def seconds(self, calls: int, rewrite: bool = False) -> NDArray[np.float64]:
         """This rank's time for each call. An untimed barrier comes before every one."""
-        barrier = original("Barrier").__get__(self.workload.comm)
+        barrier = MethodType(original("Barrier"), self.workload.comm)
 
         def rewrite_and_wait() -> None:
             self.workload.rewrite()

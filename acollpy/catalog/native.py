@@ -4,6 +4,8 @@ from acollpy.catalog.parameters import one_of
 from acollpy.catalog.registry import declare
 from acollpy.model.collectives import COLLECTIVES, TABLE
 
+# The engine's method for each.
+NATIVE_METHODS = {"mpi": "library", "shm": "shm", "direct": "direct"}
 DIRECT = tuple(row.name for row in TABLE if row.moves_data and not row.prefix)
 
 declare(COLLECTIVES, "mpi", summary="The MPI library's own collective.", cost="the library's")

@@ -69,7 +69,6 @@ def _basics() -> Iterator[Row]:
 def _engine(chosen: settings.Settings) -> Iterator[Row]:
     from mpi4py import MPI
 
-    from acollpy.runtime import xpmem
     from acollpy.runtime.context import context_of
 
     yield "kernels", engine.ffi.string(engine.lib.reduce_instructions()).decode()
@@ -81,8 +80,8 @@ def _engine(chosen: settings.Settings) -> Iterator[Row]:
         yield "job", f"{topology.size} ranks on {len(topology.nodes)} node(s){crowding}"
     scope = machine.read("/proc/sys/kernel/yama/ptrace_scope") or "0"
     obstacles = {
-        "xpmem": "xpmem" in chosen.single_copy and (why := xpmem.start()) and f"{why}. {_XPMEM_HINT}",
-        "mapped": machine.pid_namespace() is None and "/proc doesn't show this process.",
+        "xpmem": "xpmem" in chosen.single_copy and (why := engine.lib.xpmem_load()) and f"{engine.ffi.string(why).decode()}. {_XPMEM_HINT}",
+        "mapped": not engine.lib.machine_shows_processes() and "/proc doesn't show this process.",
         "cma": scope != "0" and _YAMA_HINT.format(scope),
     }
     otherwise = {

@@ -1,4 +1,4 @@
-"""Run an unchanged mpi4py program, with its collectives going through acoll."""
+"""Run an unchanged MPI program, with its collectives going through acoll."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ PROGRAM is one of:
   -m module             a module
   -c code               a program as a string
   python [flags] ...    a command line of Python's
-  COMMAND               a Python script on PATH, such as pytest
+  COMMAND               an executable or a script, such as ./solver or pytest
 
 options:
   -h, --help            show this help message and exit
   --profile[=FILE]      at exit, write a table of all ranks' collectives to stderr, or to FILE
   --shared-arrays       put large NumPy arrays in memory that other ranks can map
 
-With ACOLL_DISABLE=1 the program runs as under python.
+With ACOLL_DISABLE=1 the program runs as it would without acoll run.
 """
 _OPTIONS = ("--help", "--profile", "--shared-arrays")
 
@@ -38,12 +38,17 @@ def main(words: list[str]) -> int:
         print(HELP, end="")
         return 0
     wanted = command.read(rest)
-    if dropin.is_disabled():
-        return _become(wanted, [])
-    if any(name.startswith("ACOLL_") for name in os.environ):
+    disabled = dropin.is_disabled()
+    if not disabled and any(name.startswith("ACOLL_") for name in os.environ):
         from acollpy.runtime import settings
 
         settings.read()  # A mistake shows now, and not at the first collective.
+    if isinstance(wanted, str):
+        from acollpy.dropin import executable
+
+        executable.become(wanted, rest, serve=not disabled)
+    if disabled:
+        return _become(wanted, [])
     if not wanted.runs_here:
         return _become(wanted, ["-m", "acoll", "run", *words[: len(words) - len(rest)]])
     if profile := options.get("--profile"):

@@ -6,17 +6,16 @@ all that there is, the rank makes the one host call that a rank with host buffer
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from acollpy import catalog
 from acollpy.catalog.device import ON_DEVICE, SPINNING
 from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, packing, staged, streams
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
-from acollpy.cuda.prepared import Prepared, is_in_place, prepare, views_of
+from acollpy.cuda.prepared import Prepared, Views, is_in_place, prepare, views_of
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.team import Team, team_of
-from acollpy.cuda.views import ForeignMemory, View
+from acollpy.cuda.views import ForeignMemory
 from acollpy.model.arguments import Arguments
 from acollpy.model.collectives import InPlace, Shape
 from acollpy.model.errors import Error
@@ -44,7 +43,7 @@ class _Streams:
         first, last = found.sides[0].view, found.sides[-1].view
         self._gpu, self.stream, self._other, self.mark = gpu, stream_of(first), stream_of(last), streams.current_mark()
         # MPI's result is complete on return, and a program may go on in another stream than the one that was guessed.
-        self.waits = call.strict or found.packs or bool(self.mark) or first.guessed or last.guessed
+        self.waits = call.as_mpi or found.packs or bool(self.mark) or first.guessed or last.guessed
 
     def __enter__(self) -> "_Streams":
         self._gpu.order(self._other, self.stream)
@@ -58,22 +57,8 @@ class _Streams:
                 driver.finish(self.stream)
 
 
-def run(comm: Any, call: Arguments) -> bool:
-    """False, with nothing done, if a wrapped communicator is given memory that CUDA doesn't know."""
-    try:
-        sent, received = views_of(call)
-        if sent is None and received is None:
-            raise ForeignMemory(f"a buffer of {call.collective} is neither in host memory nor in CUDA's")
-        _run(comm, call, sent, received)
-    except ForeignMemory:
-        if call.strict:
-            return False
-        raise
-    return True
-
-
 def between_groups(call: Arguments, library_call: Callable[[Arguments], None]) -> None:
-    """Make a call on an intercommunicator."""
+    """Make a call that only the library can."""
     try:
         sent, received = views_of(call)
     except ForeignMemory:
@@ -84,21 +69,19 @@ def between_groups(call: Arguments, library_call: Callable[[Arguments], None]) -
         mirror.run(call, sent, received, library_call)
 
 
-def _run(comm: Any, call: Arguments, sent: View | None, received: View | None) -> None:
-    context: Context | None = calls.owner_of(comm)
-    rank, size = (context.rank, context.size) if context else (0, 1)
+def run(context: Context, call: Arguments, views: Views, found: Prepared | None = None) -> None:
+    """On a context that is set up. A nonblocking call has been read already."""
+    rank, size, (sent, received) = context.rank, context.size, views
     if call.algorithm is not None:
         catalog.parse(call.collective, call.algorithm, None)
-    host_call = functools.partial(calls.replay, context.binding if context else comm)
+    host_call = functools.partial(calls.replay, context)
     try:
-        found = prepare(call, sent, received, rank, size)
-    except (TypeError, ValueError, BufferError) as error:
-        if not call.strict:
+        found = found or prepare(call, sent, received, rank, size)
+    except (TypeError, ValueError, BufferError):
+        if not call.as_mpi:
             raise
-        if any(view and view.strides for view in (sent, received)):  # acoll's rules would put it in another order.
-            raise BufferError(f"a wrapped communicator takes buffers as mpi4py does: {error}") from None
         # mpi4py may take it, but it trusts counts, and would overrun a host copy. So acoll's own rules apply.
-        mirror.run(call._replace(algorithm=STAGING, strict=False), sent, received, host_call)
+        mirror.run(call._replace(algorithm=STAGING, as_mpi=False), sent, received, host_call)
         return
     if (why := _on_device(context, call, found)) is not None:
         row, receive = call.row, found.receive
@@ -110,7 +93,7 @@ def _run(comm: Any, call: Arguments, sent: View | None, received: View | None) -
         stats.count(row.name, "staged", "pinned", found.moved)
 
 
-def _on_device(context: Context | None, call: Arguments, found: Prepared) -> str | None:
+def _on_device(context: Context, call: Arguments, found: Prepared) -> str | None:
     """Make the call, or return why this rank has to go through the host."""
     if call.collective not in ON_DEVICE:
         return ""
@@ -121,7 +104,7 @@ def _on_device(context: Context | None, call: Arguments, found: Prepared) -> str
     gpu = found.sides[0].view.gpu
     if found.sides[-1].view.gpu is not gpu and found.block:
         return "sbuf and rbuf are on different GPUs"
-    if context is None or context.size == 1:
+    if context.size == 1:
         return _alone(call, found, gpu)
     team = team_of(context)
     if not team.busy.acquire(blocking=False):
@@ -132,9 +115,9 @@ def _on_device(context: Context | None, call: Arguments, found: Prepared) -> str
         team.busy.release()
 
 
-def _host_algorithm(context: Context | None, call: Arguments, why: str) -> str:
-    if context and context.size > 1:
-        forced = call.algorithm or dict(context.selection.settings.algorithms).get(call.collective)
+def _host_algorithm(context: Context, call: Arguments, why: str) -> str:
+    if context.size > 1:
+        forced = call.algorithm or context.selection.by_variable.get(call.collective)
         spec = catalog.parse(call.collective, forced or "staged", None)
         if "host" not in spec.algorithm.memories:
             if spec.name != "staged" and why != _EMPTY:
@@ -167,7 +150,7 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
         if team.gpu is None or found.packs:
             why = "this call packs its buffers" if found.packs else "a first call sets the ranks up"
             mirror.refuse_capture(stream_of(found.sides[0].view), why)
-        if link.one_node and not calls.all_on_device(link.context.binding):
+        if link.one_node and not calls.all_on_device(link.context):
             return "some ranks have host buffers"
         try:
             if team.gpu is None:
@@ -181,7 +164,7 @@ def _together(team: Team, call: Arguments, found: Prepared, gpu: Gpu) -> str | N
             raise
     if refusal:
         raise refusal
-    team.warn_of_staging(call.strict)
+    team.warn_of_staging(call.as_mpi)
     return None
 
 

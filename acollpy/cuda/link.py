@@ -30,14 +30,20 @@ _HEADER_BYTES = _SIGNATURE.size + 184  # The rest is for a note.
 
 class Link:
     def __init__(self, context: Context) -> None:
-        self.context: Context = weakref.proxy(context)
+        self._context = weakref.ref(context)
         self.rank, self.size, self.one_node = context.rank, context.size, len(context.topology.nodes) == 1
         self.name = context.name
-        self._compares = self.one_node or context.selection.settings.check
+        self._compares = self.one_node or context.status.settings.check
         self._mine, self._all = bytearray(_HEADER_BYTES), bytearray(_HEADER_BYTES * self.size)
         self._arrays = np.frombuffer(self._mine, np.uint8), np.frombuffer(self._all, np.uint8)
         # Where each rank's note starts in the result of `agree`.
         self.notes = range(_SIGNATURE.size, len(self._all), _HEADER_BYTES)
+
+    @property
+    def context(self) -> Context:
+        context = self._context()
+        assert context
+        return context
 
     def agree(self, job: Job, note: bytes = b"") -> bytearray:
         """Check that all ranks make this call, where the engine would check a host call, and pass a note to all."""
@@ -54,7 +60,7 @@ class Link:
 
     def barrier(self) -> None:
         """On one node."""
-        calls.barrier(self.context.binding, algorithm=ON_NODE)
+        calls.barrier(self.context, algorithm=ON_NODE)
 
     def share(self, item: T) -> list[T]:
         """Every rank's item."""
@@ -73,7 +79,7 @@ class Link:
 
     @property
     def timeout(self) -> float:
-        return float(self.context.status.rules.timeout)
+        return float(self.context.status.settings.timeout)
 
     def pauses(self) -> Iterator[float]:
         """For a wait outside the engine. A peer may be blocked in a message to this rank."""
@@ -93,7 +99,7 @@ class Link:
 
     def _allgather(self, mine: Any, everybody: Any) -> None:
         try:
-            calls.allgather(self.context.binding, mine, everybody, algorithm=ON_NODE if self.one_node else ACROSS_NODES)
+            calls.allgather(self.context, mine, everybody, algorithm=ON_NODE if self.one_node else ACROSS_NODES)
         except MismatchError as error:
             raise MismatchError(
                 f"rank {self.rank} has GPU buffers, but some rank is in another call or has host buffers; across nodes "
@@ -108,4 +114,4 @@ class Link:
         for call, rank in zip(failure.calls, failure.ranks, strict=True):
             for field, value in zip(_FIELDS, _SIGNATURE.unpack_from(self._all, rank * _HEADER_BYTES), strict=True):
                 setattr(call, field, value)
-        self.context.raise_failure()
+        self.context.check()

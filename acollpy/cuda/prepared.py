@@ -7,9 +7,11 @@ from mpi4py import MPI
 
 from acollpy.cuda.job import OPS
 from acollpy.cuda.views import View, view_of, with_arrays
-from acollpy.model.arguments import Arguments
+from acollpy.model.arguments import Arguments, Buffer
 from acollpy.model.collectives import InPlace
 from acollpy.runtime.engine import calls
+
+Views = tuple[View | None, View | None]  # Of sbuf and rbuf.
 
 _LASTING_OPS = {id(op) for op in (None, *OPS)}
 _MOST_READINGS = 1024
@@ -48,10 +50,19 @@ def is_in_place(call: Arguments) -> bool:
     return call.sbuf is None or call.sbuf is MPI.IN_PLACE
 
 
-def views_of(call: Arguments) -> tuple[View | None, View | None]:
-    """Of sbuf and rbuf."""
-    received = view_of(call.rbuf, "buf" if call.row.in_place is InPlace.ALWAYS else "rbuf")
-    return received if call.sbuf is call.rbuf else view_of(call.sbuf, "sbuf"), received
+def views_of(call: Arguments) -> Views:
+    received = _view(call, call.rbuf, "buf" if call.row.in_place is InPlace.ALWAYS else "rbuf")
+    return received if call.sbuf is call.rbuf else _view(call, call.sbuf, "sbuf"), received
+
+
+def _view(call: Arguments, buffer: Buffer, name: str) -> View | None:
+    """To mpi4py, an array is its memory."""
+    view = view_of(buffer, name)
+    if not (call.as_mpi and view and view.strides):
+        return view
+    if not view.over().flags.f_contiguous:
+        raise BufferError(f"{name} is not contiguous, and mpi4py's methods take only arrays that are")
+    return view._replace(shape=view.shape[::-1], strides=None)
 
 
 def prepare(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Prepared:
@@ -82,7 +93,7 @@ def _read(call: Arguments, sent: View | None, received: View | None, rank: int, 
 
 def _key(call: Arguments, sent: View | None, received: View | None, rank: int, size: int) -> Hashable:
     """All that the reading of a call on bare device arrays depends on. None for other calls."""
-    number, sbuf, rbuf, op, root, _, strict, counts = call
+    number, sbuf, rbuf, op, root, _, as_mpi, counts = call
     if (
         isinstance(sbuf, list | tuple)
         or isinstance(rbuf, list | tuple)
@@ -91,4 +102,4 @@ def _key(call: Arguments, sent: View | None, received: View | None, rank: int, s
         return None
     if counts is not None or type(root) is not int or id(op) not in _LASTING_OPS:
         return None
-    return number, sent and sent.layout, received.layout, sbuf is rbuf, id(op), root, strict, rank, size
+    return number, sent and sent.layout, received.layout, sbuf is rbuf, id(op), root, as_mpi, rank, size

@@ -5,27 +5,23 @@ from collections.abc import Callable
 import numpy as np
 
 from acollpy.cuda.mirror import Mirror
-from acollpy.cuda.prepared import Prepared, prepare, views_of
+from acollpy.cuda.prepared import Prepared, Views, views_of
 from acollpy.cuda.streams import Mark
 from acollpy.cuda.views import ForeignMemory, View, with_arrays
 from acollpy.model.arguments import Arguments
 
 
-def is_foreign(call: Arguments) -> bool:
+def is_on_device(call: Arguments) -> bool:
     try:
-        return not any(views_of(call))
+        return any(views_of(call))
     except ForeignMemory:
-        return True
-
-
-def describe(call: Arguments, rank: int, size: int) -> Prepared:
-    return prepare(call, *views_of(call), rank, size)
+        return False
 
 
 def after_posted_work(call: Arguments, make: Callable[[Arguments], None]) -> Callable[[Arguments], None]:
     """`make` for a task: on a stream of its own, after the work that is queued now. It returns when the GPU is done."""
     # MPI lets ranks post on different communicators in different orders.
-    mark = Mark(call.sbuf, call.rbuf, ordered=not call.strict)
+    mark = Mark(call.sbuf, call.rbuf, ordered=not call.as_mpi)
 
     def run(call: Arguments) -> None:
         with mark.aside():
@@ -41,10 +37,8 @@ def _mirrored(view: View) -> Mirror:
     return mirror
 
 
-def on_host(call: Arguments, rank: int, size: int) -> tuple[Arguments, Callable[[], None]]:
+def on_host(call: Arguments, views: Views, found: Prepared) -> tuple[Arguments, Callable[[], None]]:
     """The call on host copies of its device buffers, and what brings the result back."""
-    views = views_of(call)
-    writes = prepare(call, *views, rank, size).receive
     sent, received = (view and _mirrored(view) for view in views)
     copied = with_arrays(call, sent and sent.elements, received and received.elements)
-    return copied, received.upload if received and writes else lambda: None
+    return copied, received.upload if received and found.receive else lambda: None

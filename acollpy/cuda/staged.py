@@ -50,4 +50,4 @@ def _host_call(team: Team, job: Job, sbuf: Any, rbuf: Any) -> None:
         sbuf, rbuf = (data.view(dtype_named(elements.ELEMENTS[job.element])) for data in (sbuf, rbuf))
     elif job.row.in_place is InPlace.ALWAYS:
         sbuf, rbuf = None, sbuf if job.inputs else rbuf
-    calls.replay(team.link.context.binding, Arguments(job.row.number, sbuf, rbuf, OPS[job.op], job.root, STAGING))
+    calls.replay(team.link.context, Arguments(job.row.number, sbuf, rbuf, OPS[job.op], job.root, STAGING))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from acollpy.catalog.device import SPINNING
-from acollpy.cuda import aware, driver, gpu, ipc, kernels
+from acollpy.cuda import aware, driver, gpu, ipc, kernels, streams
 from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
@@ -16,6 +16,7 @@ from acollpy.cuda.link import Link
 from acollpy.cuda.streams import Mark
 from acollpy.runtime import failures
 from acollpy.runtime.context import Context
+from acollpy.runtime.engine import calls
 from acollpy.runtime.selection import Decision, Question
 from acollpy.tuning import builtin
 
@@ -51,6 +52,8 @@ class Team:
     def survey(self, home: Gpu) -> None:
         """Collective, with `home` current."""
         link = self.link
+        if not (link.one_node or streams.current_mark()):  # So that later nonblocking calls can take their turn.
+            calls.duplicate(link.context)
         cards = link.share((home.identity, driver.text("cuDeviceGetUuid_v2", 16, home.device)))
         self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
         self.launchers = sorted({uuid: rank for rank, uuid in reversed(list(enumerate(uuids)))}.values())
@@ -105,24 +108,24 @@ class Team:
     def choose(self, question: Question, algorithm: str | None, mark: Mark | None) -> str:
         """`mark` is that of a nonblocking call."""
         selection, key = self._selection, (question, algorithm, mark and mark.ordered)
-        given, selector = self._basis
-        if given is not selection.given or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
-            self._basis, self._choices = (selection.given, selection.selector), {}
+        text, selector = self._basis
+        if text is not selection.text or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
+            self._basis, self._choices = (selection.text, selection.selector), {}
         decision = self._choices.get(key) or self._choices.setdefault(key, self._decide(question, algorithm, mark))
         self._fell_back = decision.spec.name == "staged" and decision.source == builtin().source
         return decision.spec.name
 
     def _decide(self, question: Question, algorithm: str | None, mark: Mark | None) -> Decision:
         barred = {}
-        if mark and not self.link.context.status.network:
+        if mark and not self.link.context.status.own_comm:
             barred["mpi"] = "the program may use the communicator while a nonblocking call is under way"
         if mark and not mark.ordered:
             barred |= dict.fromkeys(SPINNING, "it needs one order of calls on all ranks, which MPI doesn't promise")
         selection = copy.copy(self._selection)
         selection.unavailable = {(name, "cuda"): why for name, why in barred.items()} | selection.unavailable
-        return selection.decide(question, algorithm)
+        return selection.on_device(question, algorithm)
 
-    def warn_of_staging(self, strict: bool) -> None:
+    def warn_of_staging(self, as_mpi: bool) -> None:
         """After a call. Once in a process, and only if the algorithm that suits these ranks lacks something."""
         if _warned.is_set() or self.rank or not self._fell_back:
             return
@@ -130,7 +133,7 @@ class Team:
         if reason := self._selection.unavailable.get((name, "cuda")):
             _warned.set()
             words = f"GPU buffers go through host memory, which is slow, since {name!r} can't run: {reason}"
-            failures.warn(words, strict)
+            failures.warn(words, as_mpi)
 
     def compile(self, file: str, job: Job) -> None:
         """Collective the first time, so that all learn of a failure, and no kernel spins while a peer compiles."""

@@ -27,7 +27,7 @@ class _Launch:
 
     def __init__(self, gpu: Gpu, link: Link, job: Job) -> None:
         self._events, self.link, self.job = gpu.events, link, job
-        self.context = link.context.binding.owner  # The link's is a weak reference.
+        self.context = link.context  # The link's is a weak reference.
         self.began, self.ended, self.queued = gpu.events.take(), gpu.events.take(), False
         self.since, self.timeout = time.monotonic(), link.timeout
 

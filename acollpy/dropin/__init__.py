@@ -57,10 +57,20 @@ def exclude(comm: Comm) -> Comm:
     return comm
 
 
+def serve_compiled_code() -> None:
+    """Have the libraries that are loaded from now on call libacoll. This imports nothing of MPI."""
+    from acollpy.dropin import programs
+
+    if labels := programs.labels():
+        engine.lib.communicator_set_programs(programs.as_runs(labels).encode())
+    engine.lib.redirect_later_loads()
+
+
 def install() -> None:
     """From now on, the collectives of every communicator of this process go through acoll."""
     global _installed
     if engine.AVAILABLE and not is_disabled():
         from acollpy.dropin import patching
 
+        serve_compiled_code()
         _installed = patching.patch_communicators()

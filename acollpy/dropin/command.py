@@ -1,11 +1,11 @@
-"""Reads what follows the options of `acoll run`: a program, a Python command line, or a command on PATH."""
+"""Reads what follows the options of `acoll run`: a Python program or command line, or any other command."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-NO_PROGRAM = "name the program to run: script.py, -m module, -c code, or a Python command"
+NO_PROGRAM = "name the program to run: script.py, -m module, -c code, or a command"
 
 
 class Command:
@@ -25,7 +25,8 @@ class Command:
         return mine == wanted and not self.flags
 
 
-def read(words: list[str]) -> Command:
+def read(words: list[str]) -> Command | str:
+    """For a program that isn't Python's, this is its path."""
     first = words[0] if words else ""
     if first[:2] in ("-m", "-c") and first[2:]:
         return Command([first[:2], first[2:], *words[1:]])
@@ -34,10 +35,12 @@ def read(words: list[str]) -> Command:
     is_program = os.path.exists(os.path.join(first, "__main__.py") if os.path.isdir(first) else first)
     if _is_python(first) and (os.sep in first or not is_program) and (python := _on_path(first)):
         return _after_python(python, words[1:])
-    if not is_program and os.sep not in first and (path := _on_path(first)):
-        python, *flags = _interpreter_of(path)
-        return _after_python(python, [*flags, path, *words[1:]])
-    return Command(words)
+    path = _on_path(os.path.join(os.curdir, first) if is_program else first)
+    if not path or (is_program and first.endswith((".py", ".pyc", ".pyz"))):
+        return Command(words)
+    if (interpreter := _interpreter_of(path)) is None:
+        return path
+    return Command(words) if is_program or not interpreter else _after_python(interpreter[0], [*interpreter[1:], path, *words[1:]])
 
 
 def _is_python(path: str) -> bool:
@@ -70,8 +73,10 @@ def _after_python(python: str, words: list[str]) -> Command:
     return Command(rest[rest[:1] == ["--"] :], python, flags)
 
 
-def _interpreter_of(path: str) -> list[str]:
-    """The Python that the script's first line names, and its flags."""
+def _interpreter_of(path: str) -> list[str] | None:
+    """The Python that the script's first line names, and its flags. Empty without such a line; None for a program."""
+    if not os.access(path, os.R_OK):
+        return None
     with open(path, "rb") as script:
         first, second = (os.fsdecode(script.readline(4096)) for _ in range(2))
     words = first[2:].split() if first.startswith("#!") else []
@@ -84,5 +89,5 @@ def _interpreter_of(path: str) -> list[str]:
     elif words and os.path.basename(words[0]) == "env":
         words = words[1 + (words[1:2] == ["-S"]) :]
     if not (words and _is_python(words[0]) and (python := _on_path(words[0]))):
-        raise ValueError(f"{path} is not a Python script. If it starts one, put `acoll run` before that, or use -m")
+        return None if first.startswith(("#!", "\x7fELF")) else []
     return [python, *words[1:]]

@@ -30,6 +30,8 @@ class Launcher:
     def run(self, program: list[str]) -> int:
         try:
             start = _prepare(program)
+            if engine.AVAILABLE:
+                dropin.serve_compiled_code()
             after_import("mpi4py.MPI", self._install)
             if self._shared_arrays:
                 after_import("numpy", _share_arrays)

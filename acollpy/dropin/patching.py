@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 
 import mpi4py
 from mpi4py import MPI
 
-from acollpy.dropin import programs
-from acollpy.fallback.methods import original
-from acollpy.runtime import presence
+from acollpy.fallback import methods
 from acollpy.runtime.engine import calls, ffi, lib
 
 TYPE_CHECKING = False
@@ -22,62 +19,65 @@ if TYPE_CHECKING:
 
     Members = dict[type, dict[str, Any]]
 
+_WAITS = ("wait", "test", "get_status")
 # The interpreter's caches borrow these, and a refused patch puts them back.
 _replaced: list[Members] = []
 
 
 def methods_for(cls: type) -> dict[str, Any]:
-    """acoll's collectives that this class of communicators has."""
-    return {name: method for name, method in calls.methods_for(cls).items() if hasattr(cls, name)}
+    """acoll's stand-ins for the collectives that this class of communicators has."""
+    return {name: method for name, method in _stand_ins().items() if hasattr(cls, name)}
+
+
+@functools.cache
+def _stand_ins() -> dict[str, Any]:
+    names = {*vars(MPI.Comm), *vars(MPI.Intracomm)}
+    return {name: method for name in names if name[0] != "_" and (method := calls.stand_in(name, methods.unwrapped(name)))}
 
 
 @functools.cache
 def patch_requests() -> bool:
-    """Let MPI.Request's methods complete acoll's requests too. False if acoll must keep out of mpi4py's methods."""
-    if lacking := _lacking():
-        return _give_up(f"it lacks {lacking}")
-    calls.set_originals({name: original(name) for name in methods_for(MPI.Intracomm)})
-    return _patch({MPI.Request: calls.request_methods(MPI.Request)})
+    """Have mpi4py's calls of MPI come to libacoll. False if acoll must keep out of mpi4py's methods."""
+    exported = getattr(MPI, "__pyx_capi__", {})
+    absent = [name for name in ("_sizeof", "_addressof") if not hasattr(MPI, name)]
+    absent += [f"PyMPI{name}" for name in ("Comm_Get", "Datatype_Get", "Request_New") if f"PyMPI{name}" not in exported]
+    if absent:
+        return _give_up(f"it lacks {absent[0]}")
+    if obstacle := lib.mpi_obstacle():
+        return _give_up(f"acoll can't use its MPI library: {ffi.string(obstacle).decode()}")
+    if not lib.redirect_loaded():
+        return _give_up("its calls of MPI can't be redirected")
+    methods.bypass = calls.bypass
+    calls.preload_rules()
+    waits = {name: method for name, method in vars(MPI.Request).items() if name.lower().startswith(_WAITS)}
+    return _patch({MPI.Request: {name: _completing(method) for name, method in waits.items()}})
+
+
+def _completing(method: Any) -> Any:
+    if isinstance(method, classmethod):
+        return classmethod(calls.stand_in(None, method.__func__))
+    return calls.stand_in(None, method)
 
 
 @functools.cache
 def patch_communicators() -> bool:
+    if lib.mpi_tolerates_faults() or not patch_requests():
+        return False
     classes: list[type] = [MPI.Comm, MPI.Intracomm]
     own = {cls: {name: method for name, method in methods_for(cls).items() if name in vars(cls)} for cls in classes}
-    own[MPI.Comm]["Revoke"] = _followed_by(original("Revoke"), _abandon)
-    if _tolerates_faults() or not (patch_requests() and _patch(own)):
-        return False
-    if labels := programs.labels():
-        calls.set_programs(labels)
-    after_init(presence.watch_finalize)
-    return True
-
-
-def _tolerates_faults() -> bool:
-    """Such a job counts on the library's own errors when a rank dies."""
-    values = (os.environ.get(name, "").lower() for name in ("OMPI_MCA_mpi_ft_enable", "MPIR_CVAR_ENABLE_FT"))
-    return any(value in ("1", "true", "yes", "on") for value in values)
+    own[MPI.Comm]["Revoke"] = _followed_by(methods.unwrapped("Revoke"), _abandon)
+    return _patch(own)
 
 
 def _abandon(comm: MPI.Comm) -> None:
     """Only the library knows that a communicator has been revoked. Ranks that wait in the engine see this one leave."""
     from acollpy.model.errors import Error
+    from acollpy.runtime.context import find
 
     with contextlib.suppress(Error):
-        if context := calls.owner_of(comm):
+        if context := find(comm):
             context.leave()
         calls.exclude(comm)
-
-
-def _lacking() -> str | None:
-    """A private part of mpi4py that the engine needs, and that this version doesn't have."""
-    exported = getattr(MPI, "__pyx_capi__", {})
-    absent = [name for name in ("_sizeof", "_addressof") if not hasattr(MPI, name)]
-    functions = (f"PyMPI{name}" for name in ("Comm_Get", "Datatype_Get", "Request_Get", "Request_New"))
-    absent += [name for name in functions if name not in exported]
-    if missing := lib.mpi_find(os.fsencode(MPI.__file__)):
-        absent.append(ffi.string(missing).decode())
-    return next(iter(absent), None)
 
 
 def after_init(action: Callable[[], None]) -> None:

@@ -5,6 +5,7 @@ Ranks without acoll answer no question, so this rests on what the launcher shows
 
 from __future__ import annotations
 
+import itertools
 import os
 
 _LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun")
@@ -28,6 +29,11 @@ def labels() -> list[int] | None:
         return None
     found = _label(parts)
     return found if len(found) == int(size) else list(range(int(size)))
+
+
+def as_runs(found: list[int]) -> str:
+    """The form that the engine reads."""
+    return " ".join(f"{len(list(run))}:{label}" for label, run in itertools.groupby(found))
 
 
 def _label(parts: list[list[str]]) -> list[int]:

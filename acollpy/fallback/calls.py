@@ -56,9 +56,9 @@ def for_library(comm: "MPI.Comm", call: Arguments) -> tuple[list[object], Callab
     """What mpi4py's method for the collective takes after the communicator, and what delivers the result afterwards."""
     from mpi4py import MPI
 
-    as_given = call.strict or not call.row.moves_data
+    as_given = call.as_mpi or not call.row.moves_data
     sbuf, rbuf, deliver = (call.sbuf, call.rbuf, lambda: None) if as_given else _with_stand_ins(comm, call)
-    op = MPI.SUM if call.op is None and not call.strict else call.op
+    op = MPI.SUM if call.op is None and not call.as_mpi else call.op
     values = {"sbuf": sbuf, "rbuf": rbuf, "buf": rbuf, "counts": call.counts, "op": op, "root": call.root}
     return [values[name] for name in call.row.parameters], deliver
 

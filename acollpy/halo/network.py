@@ -12,8 +12,8 @@ from mpi4py import MPI
 from acollpy.model.errors import CollectiveTimeout, Error, MismatchError
 from acollpy.runtime import failures, stats
 from acollpy.runtime.context import context_of
+from acollpy.runtime.engine import calls
 
-# The engine's own messages on this communicator have the tags 0 and 1.
 _TAG = 72
 _PIECE = 1 << 30
 _YIELD_FOR = 0.02
@@ -32,16 +32,16 @@ class Neighbours:
     def alltoallv(self, comm: MPI.Comm, sbuf: list[Any], rbuf: list[Any]) -> None:
         """Each buffer is [contiguous array, counts, displacements, MPI.BYTE]."""
         context = context_of(comm)
-        context.check()
+        calls.duplicate(context)
         if self._failure:
             raise Error(f"this halo failed earlier: {self._failure}")
-        network = MPI.Intracomm.fromhandle(context.status.network)
+        network = MPI.Intracomm.fromhandle(context.status.own_comm)
         receives, sends = _messages(*rbuf), _messages(*sbuf)
         requests = [network.Irecv(piece, rank, _TAG) for rank, piece in receives]
         requests += [network.Isend(piece, rank, _TAG) for rank, piece in sends]
         try:
             for number, (request, (rank, piece)) in enumerate(zip(requests, receives + sends, strict=True)):
-                _wait(request, rank, len(piece) if number < len(receives) else None, context.status.rules.timeout)
+                _wait(request, rank, len(piece) if number < len(receives) else None, context.status.settings.timeout)
         except BaseException as error:
             _abandoned.append(requests)
             self._failure = str(error) or type(error).__name__

@@ -14,7 +14,7 @@ Op: TypeAlias = "MPI.Op | Operation | None"
 
 
 class Arguments(NamedTuple):
-    """The buffer of bcast is `rbuf`. A `strict` call comes from a wrapped communicator, and has mpi4py's meaning."""
+    """The buffer of bcast is `rbuf`. A call `as_mpi` comes by one of mpi4py's methods, and has mpi4py's meaning."""
 
     number: int  # Of the collective, in TABLE.
     sbuf: Buffer = None
@@ -22,7 +22,7 @@ class Arguments(NamedTuple):
     op: Op = None
     root: int = 0
     algorithm: str | None = None
-    strict: bool = False
+    as_mpi: bool = False
     counts: Any = None
 
     @property

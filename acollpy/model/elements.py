@@ -65,24 +65,6 @@ def _is_inexact(name: str) -> bool:
     return name not in ("bool", "other") and "int" not in name
 
 
-def depends_on_order(element: int, op: int) -> bool:
-    return _is_inexact(ELEMENTS[element]) and OPERATIONS[op] in ("SUM", "PROD", "AVG")
-
-
-def library_differs(element: int, op: int) -> bool:
-    """Whether some MPI library is known to give another result than NumPy."""
-    name, operation = ELEMENTS[element], OPERATIONS[op]
-    if name in HALVES:
-        return True
-    if operation in ("MIN", "MAX"):  # Libraries drop NaNs, and compare some unsigned types as signed.
-        return not name.startswith("int")
-    if operation in ("LAND", "LOR", "LXOR"):  # Not all of them bring every result to 0 or 1.
-        return name != "bool"
-    if operation == "PROD" and name.startswith("c"):  # C's product recovers infinities; NumPy's doesn't.
-        return True
-    return operation in ("SUM", "PROD") and name in ("int8", "uint8", "int16", "uint16")  # Vector code saturates.
-
-
 def nccl_differs(element: int, op: int, one_node: bool) -> bool:
     """NCCL drops NaNs in MIN and MAX. It also rounds half types at each hop, which acoll allows only between nodes."""
     name = ELEMENTS[element]

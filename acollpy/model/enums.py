@@ -15,5 +15,9 @@ TRANSPORTS = ("local", "segment", "mapped", "xpmem", "cma", "mpi")
 # The steps and the buffers of a lowered schedule.
 VERBS = ("send", "receive", "wait", "copy", "reduce")
 BUFFERS = ("input", "output", "scratch")
-# Who made a call: the engine, or else what kept it from doing so.
-ROUTES = ("engine", "op", "buffers", "device", "intercomm")
+# How the engine runs an algorithm.
+METHODS = ("library", "shm", "direct", "linear", "schedule")
+# What is known of a rule, a bit for each: see runtime/rules.py.
+RULE_FLAGS = ("host", "cuda", "forced", "given", "adapts", "avoids_cma")
+# The kinds of the engine's errors. With "host", Python has raised already.
+ERRORS = ("none", "other", "mismatch", "peer_lost", "timeout", "value", "table", "memory", "host")

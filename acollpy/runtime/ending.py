@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 # These can't be imported a second time. To hold any other module would put off the destructors of what it holds.
 _HELD = ("acoll", "acollpy", "mpi4py", "numpy")
 
+# Seconds for which calls that nobody waited for may hold up the exit. Peers learn of a crash only after that.
+_GRACE, _GRACE_AFTER_CRASH = 10.0, 0.5
+
 _held: list[ModuleType] = []
 _modules: dict[str, ref[ModuleType]] = {}
 _import_system: dict[str, object] = {}
@@ -30,7 +33,8 @@ _import_system: dict[str, object] = {}
 last_calls: list[Callable[[], None]] = []
 
 
-def watch() -> None:
+def watch(hooks: ModuleType) -> None:
+    engine.calls.set_hooks(hooks)
     atexit.register(_at_exit)
     after_import("mpi4py.MPI", watch_mpi)
 
@@ -38,9 +42,7 @@ def watch() -> None:
 def watch_mpi() -> None:
     """MPI_Finalize calls the newest callback first, so the sooner this follows MPI_Init, the more of the program's
     own can still make collectives."""
-    from acollpy.runtime import presence
-
-    presence.watch_finalize()
+    engine.lib.engine_start()
 
 
 def restore_imports() -> None:
@@ -53,8 +55,10 @@ def restore_imports() -> None:
 
 def _at_exit() -> None:
     if not sys.modules.get("mpi4py.MPI"):
+        engine.calls.set_hooks(None)
         return
     watch_mpi()
+    engine.lib.engine_finish_requests(_GRACE_AFTER_CRASH if hasattr(sys, "last_value") else _GRACE)
     modules = {name: module for name, module in list(sys.modules.items()) if type(module) is type(sys)}
     _modules.update({name: ref(module) for name, module in modules.items()})
     _held.extend(module for name, module in modules.items() if name.partition(".")[0] in _HELD)
@@ -67,7 +71,6 @@ def _at_exit() -> None:
     first = sys.modules[f"{__name__}.sentinel"] = type(sys)("sentinel")
     vars(first)["sentinel"] = _Sentinel()
     _held.append(first)
-    engine.calls.set_ending(restore_imports)
 
 
 class _Sentinel:
@@ -77,4 +80,4 @@ class _Sentinel:
                 restore_imports()
                 call()
         finally:
-            engine.calls.set_ending(None)
+            engine.calls.set_hooks(None)

@@ -29,7 +29,6 @@ elif AVAILABLE:
     from acollpy import _engine
 
     ffi, lib = _engine.ffi, _engine.lib
-    # `_calls` is first, since it starts the reductions for the others.
     calls, rows = (_load(name, _engine.__file__) for name in ("_calls", "_rows"))
 else:
     ffi = lib = calls = rows = None

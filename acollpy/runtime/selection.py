@@ -1,4 +1,7 @@
-"""Chooses a call's algorithm, from nothing but facts that are equal on all ranks."""
+"""The part of a choice of algorithm that is Python's: what is forced, whether a schedule can run, and GPU buffers.
+
+Like the engine's part, it rests on nothing but facts that are equal on all ranks.
+"""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,19 +10,18 @@ from acollpy.catalog import Spec
 from acollpy.model import elements
 from acollpy.model.collectives import REDUCTIONS
 from acollpy.model.topology import Topology
-from acollpy.runtime.settings import Settings
-from acollpy.tuning import Table, builtin
-from acollpy.tuning.table import MAX_BYTES
+from acollpy.runtime import rules
+from acollpy.runtime.engine import lib
+from acollpy.tuning import builtin
 
 if TYPE_CHECKING:
     from acollpy.model.selector import Selector
 
 # As `algorithm`: choose automatically for the host copy of device buffers, whatever is forced for the device.
 STAGING = "_"
-# The sources of a decision that leave the engine no say.
-FORCING = ("algorithm=", "ACOLL_ALGORITHM", "selector")
-# As `algorithm`: for the messages by which ranks with device buffers agree.
-_INTERNAL = ON_NODE, ACROSS_NODES = "_shm", "_bruck"
+# As `algorithm`: for acoll's own messages, such as those by which ranks with device buffers agree.
+ON_NODE, ACROSS_NODES = "_shm", "_bruck"
+_INTERNAL = (ON_NODE, ACROSS_NODES, "_mpi")
 
 
 class Question(NamedTuple):
@@ -32,12 +34,10 @@ class Question(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """An algorithm, who chose it, and the sizes from `low` to `high` that get the same answer."""
+    """An algorithm, and who chose it."""
 
     spec: Spec
     source: str
-    low: int = 0
-    high: int = MAX_BYTES
 
 
 def _is_for_device(collective: str, text: str) -> bool:
@@ -47,16 +47,22 @@ def _is_for_device(collective: str, text: str) -> bool:
 class Selection:
     """One communicator's order of precedence."""
 
-    def __init__(self, topology: Topology, settings: Settings, given: Table | None, saved: Table | None) -> None:
-        self.topology, self.settings = topology, settings
-        self.given, self.saved = given, saved
+    def __init__(self, topology: Topology, text: str) -> None:
+        self.topology, self.reproducible = topology, False
+        self.use(text)
         self.selector: Selector | None = None
         # By algorithm and kind of memory, why it can't run on this communicator, whatever the call.
         self.unavailable: dict[tuple[str, str], str] = {}
         # Algorithms, with their kind of memory, that can run but that the built-in table passes over here.
         self.slow: set[tuple[str, str]] = set()
 
-    def decide(self, question: Question, algorithm: str | None = None) -> Decision:
+    def use(self, text: str) -> None:
+        """Take the text of runtime/rules.py."""
+        self.text, self.entries = text, list(rules.entries(text))
+        self.by_variable = {rule.collective: rule.algorithm for rule, _, flags in self.entries if "forced" in flags}
+
+    def forced(self, question: Question, algorithm: str | None = None) -> Decision | None:
+        """What comes before the tables."""
         staging = algorithm == STAGING
         if algorithm in _INTERNAL:
             return Decision(catalog.parse(question.collective, algorithm[1:])._replace(internal=True), "acoll")
@@ -64,16 +70,24 @@ class Selection:
             return Decision(self._insist(question, algorithm, "algorithm="), "algorithm=")
         if question.op == elements.OTHER_OPERATION:
             return Decision(catalog.parse(question.collective, "mpi"), "the op")
-        forced = dict(self.settings.algorithms).get(question.collective)
+        forced = self.by_variable.get(question.collective)
         if forced and not (staging and _is_for_device(question.collective, forced)):
-            return Decision(self._insist(question, forced, "ACOLL_ALGORITHM"), "ACOLL_ALGORITHM")
-        if self.selector is None:
-            return self._look_up(question)
-        answer = self._ask(self.selector, question)
-        if answer and staging and _is_for_device(question.collective, answer):
-            answer = None
-        found = Decision(self._insist(question, answer, "the selector"), "selector") if answer else None
-        return (found or self._look_up(question))._replace(low=question.nbytes, high=question.nbytes)
+            return Decision(self._insist(question, forced, rules.FORCED), rules.FORCED)
+        answer = self._ask(self.selector, question) if self.selector else None
+        if not answer or (staging and _is_for_device(question.collective, answer)):
+            return None
+        return Decision(self._insist(question, answer, "the selector"), "selector")
+
+    def on_device(self, question: Question, algorithm: str | None = None) -> Decision:
+        if forced := self.forced(question, algorithm):
+            return forced
+        for rule, source, flags in self.entries:
+            applies = rule.applies(question.collective, self.topology.size, len(self.topology.nodes))
+            slow = (rule.algorithm, "cuda") in self.slow and source == builtin().source
+            fits = applies and rule.covers_bytes(question.nbytes) and "cuda" in flags and "forced" not in flags
+            if fits and not slow and (spec := self.usable(rule.algorithm, question)):
+                return Decision(spec, source)
+        raise ValueError(f"no algorithm of {question.collective} can run here on cuda memory")
 
     def obstacle(self, spec: Spec, question: Question) -> str | None:
         """Why the algorithm can't serve the call, or None."""
@@ -89,7 +103,7 @@ class Selection:
             return None if spec.name == "mpi" else "only the MPI library can apply this op to this datatype"
         if spec.name == "mpi" and elements.ELEMENTS[question.element] in elements.HALVES:
             return f"MPI has no {elements.ELEMENTS[question.element]}"
-        needs_order = self.settings.reproducible and elements.depends_on_order(question.element, question.op)
+        needs_order = self.reproducible and lib.rules_order_matters(question.element, question.op)
         if needs_order and not spec.ordered_on(self.topology, question.root):
             return "it doesn't add in rank order, which ACOLL_REPRODUCIBLE=1 asks for"
         return None
@@ -114,7 +128,7 @@ class Selection:
             raise ValueError(f"{prefix}{question.collective} can't run {str(spec)!r} here: {reason}")
         return spec
 
-    def _usable(self, text: str, question: Question) -> Spec | None:
+    def usable(self, text: str, question: Question) -> Spec | None:
         if not catalog.find(question.collective, text.partition(":")[0], question.memory):
             return None
         spec = catalog.parse(question.collective, text, question.memory)
@@ -126,19 +140,4 @@ class Selection:
             return False
         if spec.name == "nccl" and question.memory == "cuda":
             return elements.nccl_differs(question.element, question.op, len(self.topology.nodes) == 1)
-        return spec.name == "mpi" and elements.library_differs(question.element, question.op)
-
-    def _look_up(self, question: Question) -> Decision:
-        low, high, topology = 0, MAX_BYTES, self.topology
-        for table in filter(None, (self.given, self.saved, builtin())):
-            for rule in table.applicable(question.collective, topology.size, len(topology.nodes), question.memory):
-                end = MAX_BYTES if rule.max_bytes is None else rule.max_bytes
-                if question.nbytes < rule.min_bytes:
-                    high = min(high, rule.min_bytes - 1)
-                elif question.nbytes > end:
-                    low = max(low, end + 1)
-                elif (rule.algorithm, question.memory) in self.slow and table is builtin():
-                    continue
-                elif spec := self._usable(rule.algorithm, question):
-                    return Decision(spec, table.source, max(low, rule.min_bytes), min(high, end))
-        raise ValueError(f"no algorithm of {question.collective} can run here on {question.memory} memory")
+        return spec.name == "mpi" and lib.rules_library_differs(question.element, question.op)

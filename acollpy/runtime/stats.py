@@ -1,22 +1,10 @@
 """This rank's count of calls, over all communicators."""
 
-from typing import Any
-
+from acollpy.model.collectives import COLLECTIVES
 from acollpy.model.enums import TRANSPORTS
-from acollpy.runtime.engine import ffi
+from acollpy.runtime.engine import ffi, lib
 
-_counters: dict[tuple[str, str], Any] = {}
 _counted_here: dict[tuple[str, str, str], list[int]] = {}
-
-
-def counter(collective: str, algorithm: str) -> Any:
-    """The `struct counter` in which the engine counts."""
-    return _counters.setdefault((collective, algorithm), ffi.new("struct counter *"))
-
-
-def algorithms_by_counter() -> dict[int, str]:
-    """The algorithm for the address of each `struct counter`."""
-    return {int(ffi.cast("intptr_t", counted)): algorithm for (_, algorithm), counted in list(_counters.items())}
 
 
 def count(collective: str, algorithm: str, transport: str, nbytes: int) -> None:
@@ -29,9 +17,12 @@ def count(collective: str, algorithm: str, transport: str, nbytes: int) -> None:
 def totals() -> dict[tuple[str, str, str], list[int]]:
     """Calls and bytes, by collective, algorithm and transport."""
     found = {key: list(values) for key, values in list(_counted_here.items())}
-    for key, counted in list(_counters.items()):
-        for k, calls in enumerate(counted.calls):
+    counter = lib and lib.counter_newest()
+    while counter:
+        for transport, calls, nbytes in zip(TRANSPORTS, counter.calls, counter.bytes, strict=True):
             if calls:
-                before = found.get((*key, TRANSPORTS[k]), [0, 0])
-                found[*key, TRANSPORTS[k]] = [before[0] + calls, before[1] + counted.bytes[k]]
+                key = COLLECTIVES[counter.collective], ffi.string(counter.algorithm).decode(), transport
+                before = found.get(key, [0, 0])
+                found[key] = [before[0] + calls, before[1] + nbytes]
+        counter = counter.next
     return found

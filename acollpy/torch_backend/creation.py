@@ -9,11 +9,11 @@ from torch._C._distributed_c10d import Store
 
 from acollpy.base import machine
 from acollpy.model.errors import Error
-from acollpy.runtime.bootstrap import handle_of
-from acollpy.runtime.context import Context, context_of, standalone
+from acollpy.runtime.context import Context, context_of
 from acollpy.runtime.engine import calls
+from acollpy.runtime.standalone import standalone
 from acollpy.torch_backend.mail import Mail, MpiMail
-from acollpy.torch_backend.meeting import StoreBootstrap
+from acollpy.torch_backend.meeting import Meeting
 from acollpy.torch_backend.sockets import SocketMail
 
 
@@ -23,8 +23,8 @@ def connect(
     """Collective. It also returns the ranks in COMM_WORLD, if an MPI launcher started them, and the group's timeout."""
     name, world = f"torch's group {name}", MPI.Intracomm(MPI.COMM_WORLD)
     if not mpi_ranks:
-        bootstrap = StoreBootstrap(store, rank, size, name)
-        cards = bootstrap.allgather((world.size, world.rank, machine.host()))
+        meeting = Meeting(store, rank, size)
+        cards = meeting.allgather((world.size, world.rank, machine.host()))
         mpi_ranks = [card[1] for card in cards]
         if min(card[0] for card in cards) == 1 or len(set(mpi_ranks)) < size:
             mpi_ranks = []
@@ -39,9 +39,9 @@ def connect(
         comm.Set_name(name[: MPI.MAX_OBJECT_NAME - 1])
         context, mail = context_of(comm), MpiMail(comm, mpi_ranks)
         context.status.mixes_forms = True  # As in torch's Join.
-        _queue_library_calls(context, comm)
+        calls.duplicate(context)  # Without that, the library gets a request when it is posted, ahead of tasks.
     else:
-        context, mail = standalone(bootstrap), SocketMail(bootstrap)
+        context, mail = standalone(rank, size, name, meeting.allgather), SocketMail(meeting)
     return context, mail, mpi_ranks, _shortest(context, timeout)  # Also a barrier, after which nobody needs the store.
 
 
@@ -54,17 +54,8 @@ def _communicator_of(world: MPI.Intracomm, ranks: list[int]) -> MPI.Intracomm:
     return comm
 
 
-def _queue_library_calls(context: Context, comm: MPI.Intracomm) -> None:
-    """Without a communicator of its own, the engine hands the library a request when it is posted, ahead of tasks."""
-    selection = context.selection
-    named = [algorithm for _, algorithm in selection.settings.algorithms]
-    named += [rule.algorithm for table in (selection.given, selection.saved) if table for rule in table.rules]
-    if not context.status.network and any(algorithm.partition(":")[0] == "mpi" for algorithm in named):
-        context.status.network = handle_of(comm.Split(0, context.rank))
-
-
 def _shortest(context: Context, timeout: timedelta) -> float | None:
     """torch's default counts as no timeout, which leaves ACOLL_TIMEOUT or the warning in force."""
     seconds = np.array([np.inf if timeout == dist.constants.default_pg_timeout else timeout.total_seconds()])
-    calls.allreduce(context.binding, None, seconds, MPI.MIN)
+    calls.allreduce(context, None, seconds, MPI.MIN)
     return float(seconds[0]) if 0 < seconds[0] < np.inf else None

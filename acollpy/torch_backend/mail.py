@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from acollpy.fallback.requests import LibraryRequest
 from acollpy.model.errors import MismatchError, PeerLostError
 from acollpy.model.request import Request
-from acollpy.runtime import presence
+from acollpy.runtime.engine import lib
 
 Bytes = NDArray[np.uint8]
 
@@ -89,7 +89,7 @@ class MpiMail:
             nonlocal suspected
             if suspected:  # Its last message has had the time between two looks to arrive.
                 raise lost(what, peers[0])
-            suspected = bool(peers) and all(presence.has_left(self._world_ranks[peer]) for peer in peers)
+            suspected = bool(peers) and all(lib.mpi_has_left(self._world_ranks[peer]) for peer in peers)
 
         return look
 

@@ -3,10 +3,8 @@
 import os
 import pickle
 import time
-from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
-from mpi4py import MPI
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed import DistStoreError
 
@@ -36,24 +34,14 @@ def unused_part(store: Store, rank: int, size: int) -> Store:
     return part
 
 
-class StoreBootstrap:
-    """The Bootstrap of acollpy/runtime/bootstrap.py, over a torch.distributed.Store. Making one is collective."""
+class Meeting:
+    """Making one is collective. The store's own timeout ends a wait for a rank that doesn't come."""
 
-    offers, needs_one_node = False, "without an MPI launcher"
-
-    def __init__(self, store: Store, rank: int, size: int, name: str) -> None:
-        self.rank, self.size, self.name = rank, size, name
-        self.comm: MPI.Intracomm | None = None
-        self.timeout: float | None = None
+    def __init__(self, store: Store, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
         self.store, self._round = unused_part(store, rank, size), 0
 
     def allgather(self, item: T) -> list[T]:
         self._round += 1
         self.store.set(f"{self._round}/{self.rank}", pickle.dumps(item))  # type: ignore[arg-type]
         return [pickle.loads(self.store.get(f"{self._round}/{rank}")) for rank in range(self.size)]
-
-    def give_up(self, error: BaseException) -> None:
-        """The store's own timeout ends the others' wait."""
-
-    def nodes(self, hosts: Sequence[str]) -> Sequence[Hashable]:
-        return hosts

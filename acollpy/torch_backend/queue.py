@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from mpi4py import MPI
 from torch import Tensor
 
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.model.errors import Error
 from acollpy.model.request import Request
+from acollpy.runtime import tasks
 from acollpy.runtime.context import Context
-from acollpy.runtime.engine import calls
+from acollpy.runtime.engine import calls, lib
 from acollpy.torch_backend.options import has_timeout
 from acollpy.torch_backend.steps import SparseSum, Step
 from acollpy.torch_backend.timeouts import Timeouts
@@ -28,15 +28,14 @@ _POSTED = {name: getattr(calls, f"i{name}") for name in COLLECTIVES}
 
 class Queue:
     def __init__(self, context: Context) -> None:
-        self.timeouts, self._binding = Timeouts(context), context.binding
-        self._threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        self.timeouts, self._context = Timeouts(context), context
+        self._threaded = tasks.have_threads()
         self._newest: Request | None = None
         self._done = Work(None, [])
-        self._in_task: int | None = None  # The thread.
 
     def drain(self) -> None:
         """Wait for the calls so far, and for their futures' callbacks."""
-        calls.drain(self._binding)
+        calls.drain(self._context)
 
     def start(self, options: Any, outputs: list[Tensor], *steps: Step | SparseSum, all_time_out: bool = False) -> Work:
         """`all_time_out` says that every rank passes a timeout."""
@@ -53,9 +52,9 @@ class Queue:
         """For arguments that are the memory of tensors on the host."""
         nonblocking = getattr(options, "asyncOp", True)
         if self._threaded and nonblocking:
-            return self._work(_POSTED[collective](self._binding, *arguments), outputs)
+            return self._work(_POSTED[collective](self._context, *arguments), outputs)
         try:
-            _BLOCKING[collective](self._binding, *arguments)
+            _BLOCKING[collective](self._context, *arguments)
         except Error as error:
             self.timeouts.reword(error)
             raise
@@ -66,7 +65,7 @@ class Queue:
         work = Work(request, outputs)
         if request:
             work.queue = self
-            if self._in_task != threading.get_ident():  # From there, calls run at once.
+            if not tasks.is_inside(self._context):
                 self._newest = request
         return work
 
@@ -84,7 +83,7 @@ class Queue:
         def job() -> None:
             with self.timeouts.of_call(seconds, all_time_out) if seconds > 0 else contextlib.nullcontext():
                 for step in steps:
-                    step.run(self._binding)
+                    step.run(self._context)
 
         if later:
             return self._post(job, devices)
@@ -99,24 +98,18 @@ class Queue:
 
             job = gpu.aside(job, devices)
 
-        def task() -> None:
-            outer, self._in_task = self._in_task, threading.get_ident()
-            try:
-                job()
-            finally:
-                self._in_task = outer
-
-        return calls.post_task(self._binding, None, task)
+        request: Request = tasks.post(self._context, None, job)
+        return request
 
     def when_complete(self, work: Work, action: Callable[[], object], devices: Sequence[torch.device]) -> None:
         """If no call has followed the work yet, none overtakes `action` or the calls that it makes."""
         # Unlike a test, this look leaves a long call to the progress thread.
-        if work.request is self._newest and calls.buffers_in_flight(self._binding):
+        if work.request is self._newest and lib.communicator_is_busy(self._context.communicator):
             self._post(action, devices)
         elif work.is_completed():
             action()
         else:  # The later calls may depend on what the action does, so it can't be queued behind them.
-            calls.post_task(calls.make_binding(0, 1), None, lambda: _after(work, action))
+            threading.Thread(target=_after, args=(work, action), daemon=True).start()
 
 
 def _after(work: Work, action: Callable[[], object]) -> None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acollpy.model.request import Request
-from acollpy.runtime.bootstrap import Bootstrap
+from acollpy.torch_backend.meeting import Meeting
 from acollpy.torch_backend.mail import Bytes, check_length, lost, recv_from
 from acollpy.torch_backend.threads import Sender, ThreadRequest
 
@@ -49,10 +49,10 @@ class _Receive(NamedTuple):
 class SocketMail:
     """Making one is collective."""
 
-    def __init__(self, bootstrap: Bootstrap) -> None:
+    def __init__(self, meeting: Meeting) -> None:
         address = f"\0acoll-mail-{os.urandom(12).hex()}"
-        self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=bootstrap.size)
-        self._rank, self._addresses = bootstrap.rank, bootstrap.allgather(address)
+        self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=meeting.size)
+        self._rank, self._addresses = meeting.rank, meeting.allgather(address)
         self._senders: dict[int, Sender] = {}
         self._connections: dict[int, socket.socket] = {}
         self._acceptor = threading.Thread(target=self._accept, name="acoll's mail", daemon=True)

@@ -1,7 +1,7 @@
 """One of the engine's collectives on tensors, with the copies that they may need before and after it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from mpi4py import MPI
@@ -9,11 +9,9 @@ from torch import Tensor
 
 from acollpy.model.collectives import TABLE
 from acollpy.model.errors import MismatchError
+from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls
 from acollpy.torch_backend import tensors
-
-if TYPE_CHECKING:
-    from acollpy._calls import Binding
 
 # A tensor, None, a list of tensors end to end, or `...` if the collective has no argument for that side.
 Side = Any
@@ -54,7 +52,7 @@ class Step(NamedTuple):
                 arguments.append([buffer, counts, MPI.BYTE] if counts else buffer)
         return [*arguments, *self.rest]
 
-    def run(self, binding: "Binding") -> None:
+    def run(self, context: Context) -> None:
         source, target = self.source, self.target
         if isinstance(target, list):
             sizes = [tensor.nbytes for tensor in target]
@@ -70,7 +68,7 @@ class Step(NamedTuple):
             source = (landing if source is None else source).mul(self.factor).to(next(self.checked()).dtype)
         elif isinstance(source, Tensor) and isinstance(landing, Tensor) and tensors.overlap(source, landing):
             source = source.clone()  # NCCL lets the two overlap, and programs count on it.
-        getattr(calls, self.collective)(binding, *self.arguments(source, landing))
+        getattr(calls, self.collective)(context, *self.arguments(source, landing))
         if isinstance(target, list):
             for tensor, part in zip(target, torch.split(landing, sizes), strict=True):
                 tensors.fill(tensor, part)
@@ -88,18 +86,18 @@ class SparseSum(NamedTuple):
         tensors.check(self.tensor, torch.sparse_coo)
         yield self.tensor
 
-    def run(self, binding: "Binding") -> None:
+    def run(self, context: Context) -> None:
         mine = self.tensor.detach().coalesce()
         shapes = torch.empty(self.ranks, 2 + mine.dim(), dtype=torch.int64, device="cpu")
         shape = shapes.new_tensor([len(mine.values()), mine.sparse_dim(), *mine.shape])
-        Step("allgather", shape, shapes).run(binding)
+        Step("allgather", shape, shapes).run(context)
         if (shapes[:, 1:] != shape[1:]).any():
             raise MismatchError(f"all_reduce: the ranks' sparse dimensions and shapes differ: {shapes[:, 1:].tolist()}")
         counts, gathered = shapes[:, 0].tolist(), []
         for part in (mine.indices().t(), mine.values()):
             gathered.append(whole := part.new_empty(sum(counts), *part.shape[1:]))
             sizes = [block.nbytes for block in torch.split(whole, counts)]
-            Step("allgatherv", part, whole, target_counts=sizes).run(binding)
+            Step("allgatherv", part, whole, target_counts=sizes).run(context)
         total = torch.sparse_coo_tensor(gathered[0].t(), gathered[1], mine.shape, check_invariants=False)
         with torch.no_grad():
             self.tensor.copy_(total.coalesce())

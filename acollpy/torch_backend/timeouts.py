@@ -13,16 +13,16 @@ class Timeouts:
     """Across nodes, a timeout adds a roll call to the library's calls, so all ranks must have one, or none."""
 
     def __init__(self, context: Context) -> None:
-        self._rules, self._spans_nodes = context.status.rules, len(set(context.topology.node_of)) > 1
+        self._settings, self._spans_nodes = context.status.settings, len(set(context.topology.node_of)) > 1
         self._context, self._name = context, _SETTING
 
     @property
     def seconds(self) -> float | None:
-        return float(self._rules.timeout) or None
+        return float(self._settings.timeout) or None
 
     def set(self, seconds: float) -> None:
         """On all ranks."""
-        self._rules.timeout, self._name = seconds, "the group's timeout"
+        self._settings.timeout, self._name = seconds, "the group's timeout"
 
     def reword(self, error: Exception) -> Exception:
         """Make the engine's message name the timeout that ran out."""
@@ -35,12 +35,12 @@ class Timeouts:
     def of_call(self, seconds: float, on_all_ranks: bool) -> Iterator[None]:
         """No other call may be running."""
         self._context.check()
-        before, name, timer = self._rules.timeout, self._name, None
+        before, name, timer = self._settings.timeout, self._name, None
         self._name = "the call's timeout"
         if before or on_all_ranks or not self._spans_nodes:
-            self._rules.timeout = seconds
+            self._settings.timeout = seconds
         else:  # Too late to cause a roll call that the others don't make.
-            timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), setattr, (self._rules, "timeout", seconds))
+            timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), setattr, (self._settings, "timeout", seconds))
             timer.daemon = True
             timer.start()
         try:
@@ -50,4 +50,4 @@ class Timeouts:
                 timer.cancel()
                 timer.join()
             if not self._context.status.failure.fault:  # Else later calls repeat this one's error.
-                self._rules.timeout, self._name = before, name
+                self._settings.timeout, self._name = before, name

@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from acollpy.tuning.place import saved_path
+from acollpy.tuning.place import saved_folder, saved_path
 from acollpy.tuning.shipped import builtin
 from acollpy.tuning.table import Rule, Table
 
-__all__ = ["Rule", "Table", "add", "builtin", "load", "loads", "saved", "saved_path", "to_json"]
+__all__ = ["Rule", "Table", "add", "builtin", "load", "loads", "saved", "saved_folder", "saved_path", "to_json"]
 
 if TYPE_CHECKING:
     from acollpy.tuning.native import to_json

@@ -20,6 +20,9 @@ class Rule(NamedTuple):
     nodes: str | None = None
     memory: str | None = None
 
+    def applies(self, collective: str, ranks: int, nodes: int) -> bool:
+        return self.collective == collective and self.covers_ranks(ranks) and self.nodes in (None, NODES[nodes > 1])
+
     def covers_ranks(self, ranks: int) -> bool:
         return self.min_ranks <= ranks and (self.max_ranks is None or ranks <= self.max_ranks)
 
@@ -44,12 +47,4 @@ class Table(NamedTuple):
 
     def applicable(self, collective: str, ranks: int, nodes: int, memory: str) -> list[Rule]:
         """The rules, in order, that hold at some size for `ranks` ranks on `nodes` nodes."""
-        span = "one" if nodes == 1 else "many"
-        return [
-            rule
-            for rule in self.rules
-            if rule.collective == collective
-            and rule.covers_ranks(ranks)
-            and rule.nodes in (None, span)
-            and rule.memory in (None, memory)
-        ]
+        return [rule for rule in self.rules if rule.applies(collective, ranks, nodes) and rule.memory in (None, memory)]

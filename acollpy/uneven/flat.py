@@ -1,51 +1,45 @@
-"""The vectors of an allreduce or a bcast as contiguous bytes on the host, whatever form the caller gave them in."""
+"""The vector of an allreduce as contiguous bytes on the host, whatever form the caller gave it in."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 from numpy.typing import NDArray
 
 from acollpy.model import elements
-from acollpy.model.arguments import Arguments
-from acollpy.runtime import engine
+from acollpy.model.arguments import Arguments, Buffer
+from acollpy.runtime.engine import calls
+from acollpy.runtime.selection import ON_NODE
 
 
 class Flat:
-    """Making one refuses what the blocking call would refuse. `nbytes`, `element` and `op` are as in a Question.
+    """`nbytes`, `element` and `op` are as in a Question. A collective of one rank copies between any two layouts."""
 
-    The memory behind `input` and `output` lasts as long as this object, and `finish` delivers the output. For an op
-    that only the library has there is no memory.
-    """
-
-    def __init__(self, prepared: tuple[Any, ...]) -> None:
-        self._holder, self._input, self._output, self.nbytes, self.element, self.op = prepared
+    def __init__(self, call: Arguments, in_place: bool, nbytes: int, element: int, op: int) -> None:
+        self._input, self._output = call.rbuf if in_place else call.sbuf, call.rbuf
+        self.nbytes, self.element, self.op = nbytes, element, op
+        self.by_library = op == elements.OTHER_OPERATION
         self.copy_back: Callable[[], object] | None = None  # For a stand-in of a device buffer.
 
-    @property
-    def input(self) -> NDArray[np.uint8]:
-        return _memory(self._input, self.nbytes)
+    def read(self) -> NDArray[np.uint8]:
+        calls.allgather(MPI.COMM_SELF, self._input, data := np.empty(self.nbytes, np.uint8), algorithm=ON_NODE)
+        return data
 
-    @property
-    def output(self) -> NDArray[np.uint8]:
-        return _memory(self._output, self.nbytes)
-
-    @property
-    def by_library(self) -> bool:
-        return bool(self.op == elements.OTHER_OPERATION)
-
-    def finish(self) -> None:
-        engine.calls.finish(self._holder)
+    def write(self, data: NDArray[np.uint8]) -> None:
+        calls.scatter(MPI.COMM_SELF, data, self._output, algorithm=ON_NODE)
         if self.copy_back:
             self.copy_back()
 
 
 def flatten(call: Arguments, rank: int, size: int) -> Flat | None:
-    """None if a buffer is in device memory."""
-    prepared = engine.calls.prepare(call, rank, size)
-    return Flat(prepared) if prepared else None
+    """It refuses what the blocking call would refuse. None if a buffer is in device memory."""
+    if call.as_mpi:
+        call = call._replace(sbuf=_in_memory_order(call.sbuf), rbuf=_in_memory_order(call.rbuf))
+    if (found := calls.describe(call, rank, size)) is None:
+        return None
+    _, element, op, _, nbytes, _, sent, _ = found
+    return Flat(call, sent is None, nbytes, element, op)
 
 
-def _memory(address: int, nbytes: int) -> NDArray[np.uint8]:
-    ffi = engine.ffi
-    return np.frombuffer(ffi.buffer(ffi.cast("char *", address), nbytes) if nbytes else bytearray(), np.uint8)
+def _in_memory_order(buffer: Buffer) -> Buffer:
+    return buffer.T if isinstance(buffer, np.ndarray) and buffer.flags.fnc else buffer

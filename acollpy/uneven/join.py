@@ -24,19 +24,19 @@ class Joined:
     def __enter__(self) -> Self:
         from acollpy.runtime.context import context_of
         from acollpy.uneven import shadowing
-        from acollpy.uneven.flat import flatten
 
         for index, buffer in enumerate(self._sync):
             try:
-                flatten(Arguments(COLLECTIVES.index("bcast"), rbuf=_data(buffer)), rank=1, size=2)
+                engine.calls.describe(Arguments(COLLECTIVES.index("bcast"), rbuf=_data(buffer)), 1, 2)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"sync[{index}] can't be broadcast into: {error}") from None
         context = context_of(self._comm)
-        if context.binding.intercept:
+        if context.intercept:
             raise Error("this communicator is in an acoll.join already; blocks can't be nested")
         self.last_rank, self._context = None, context
         self._block = shadowing.Shadowing(context, *self._rules)
-        context.binding.intercept = self._block.run
+        engine.calls.duplicate(context)
+        context.intercept, context.status.intercepted = self._block.run, True
         self._mixed_before, context.status.mixes_forms = context.status.mixes_forms, True  # Shadows always block.
         return self
 
@@ -51,16 +51,16 @@ class Joined:
 
         block = self._block
         try:
-            engine.calls.drain(self._context.binding)
+            engine.calls.drain(self._context)
         finally:
-            self._context.binding.intercept = None
+            self._context.intercept, self._context.status.intercepted = None, False
         if error is not None and not (error is block.ending and isinstance(error, shadowing.Stop)):
             with contextlib.suppress(Error):  # The caller's own exception says more.
                 block.give_up()
             return False
         block.finish()
         for buffer in self._sync:
-            engine.calls.bcast(self._context.binding, _data(buffer), block.last_rank)
+            engine.calls.bcast(self._context, _data(buffer), block.last_rank)
         self.last_rank = block.last_rank
         return True
 

@@ -58,12 +58,12 @@ class Shadowing:
                 flat = flatten(call, context.rank, context.size)
                 state = _OPAQUE if flat and flat.by_library else state
             except (TypeError, ValueError, BufferError):
-                if not call.strict:
+                if not call.as_mpi:
                     raise
                 state = _OPAQUE
         self._meet(state)
         if self._active == context.size:
-            calls.replay(context.binding, call)
+            calls.replay(context, call)
         else:
             self._lead(flat or self._on_host(call), call.algorithm)
 
@@ -89,7 +89,7 @@ class Shadowing:
 
     def _tell(self, state: int) -> bytes:
         self._states[self._context.rank] = state
-        calls.allgather(self._context.binding, None, self._states)
+        calls.allgather(self._context, None, self._states)
         return self._states.tobytes()
 
     def _meet(self, state: int) -> None:
@@ -117,9 +117,11 @@ class Shadowing:
             raise self.ending
 
     def _on_host(self, call: Arguments) -> Flat:
-        from acollpy.cuda.requests import on_host
+        from acollpy.cuda import prepared, requests
 
-        copied, copy_back = on_host(call, self._context.rank, self._context.size)
+        views = prepared.views_of(call)
+        found = prepared.prepare(call, *views, self._context.rank, self._context.size)
+        copied, copy_back = requests.on_host(call, views, found)
         flat = flatten(copied, self._context.rank, self._context.size)
         if flat is None or flat.by_library:
             raise TypeError("here allreduce takes GPU buffers only with a predefined op; copy them to the host")
@@ -128,19 +130,19 @@ class Shadowing:
 
     def _agree(self, mine: _Description | None) -> _Description:
         cell = bytearray(pickle.dumps(mine and tuple(mine)).ljust(_DESCRIPTION_BYTES))
-        calls.bcast(self._context.binding, cell, self.last_rank)
+        calls.bcast(self._context, cell, self.last_rank)
         return _Description(*pickle.loads(cell))
 
     def _lead(self, flat: Flat, algorithm: str | None) -> None:
         mine = _Description(flat.nbytes, flat.element, flat.op, algorithm)
         self._agree(mine)  # If the active ranks differ, the allreduce says how.
-        values = arithmetic.read(flat.input, flat.element)
-        result = arithmetic.read(flat.output, flat.element)
-        self._reduce(mine, values, result)
+        data = flat.read()
+        values = arithmetic.read(data, flat.element)
+        self._reduce(mine, values, values)
         if self._divides(mine):
-            arithmetic.divide(result, self._active)
-        arithmetic.write(flat.output, flat.element, result)
-        flat.finish()
+            arithmetic.divide(values, self._active)
+        arithmetic.write(data, flat.element, values)
+        flat.write(data)
 
     def _divides(self, described: _Description) -> bool:
         return self._divide_by_active and elements.OPERATIONS[described.op] == "AVG"
@@ -148,4 +150,4 @@ class Shadowing:
     def _reduce(self, described: _Description, values: NDArray[Any], result: NDArray[Any]) -> None:
         name = "SUM" if self._divides(described) else elements.OPERATIONS[described.op]
         op: Op = elements.AVG if name == "AVG" else getattr(MPI, name)
-        calls.allreduce(self._context.binding, values, result, op, algorithm=described.algorithm)
+        calls.allreduce(self._context, values, result, op, algorithm=described.algorithm)

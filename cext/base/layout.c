@@ -15,6 +15,9 @@ bool region_repeat(struct region *region, size_t count, ptrdiff_t stride) {
         layout->run *= count;
     } else if (layout->depth && stride == layout->levels[top].stride * (ptrdiff_t)layout->levels[top].count) {
         layout->levels[top].count *= count;
+    } else if (layout->depth && layout->levels[top].count == 1) {
+        layout->levels[top].count = count;
+        layout->levels[top].stride = stride;
     } else if (layout->depth < LAYOUT_DEPTH) {
         layout->levels[layout->depth].count = count;
         layout->levels[layout->depth++].stride = stride;
@@ -48,6 +51,16 @@ void cursor_start(struct cursor *cursor, const struct region *regions) {
     *cursor = (struct cursor){.region = regions, .at = regions->start, .left = regions->layout.run};
 }
 
+void cursor_start_at(struct cursor *cursor, const struct region *region, size_t offset) {
+    const struct layout *layout = &region->layout;
+    size_t runs = offset < layout->run ? 0 : offset / layout->run;
+    cursor_start(cursor, region);
+    cursor->at += offset - runs * layout->run;
+    cursor->left -= offset - runs * layout->run;
+    for (size_t k = 0; runs; runs /= layout->levels[k++].count)
+        cursor->at += (ptrdiff_t)(cursor->index[k] = runs % layout->levels[k].count) * layout->levels[k].stride;
+}
+
 /* Moves on only when more bytes are wanted, so that the cursor never looks past the last region. */
 static void refill(struct cursor *cursor) {
     while (cursor->left == 0) {
@@ -67,10 +80,61 @@ static void refill(struct cursor *cursor) {
     }
 }
 
+/* The piece at a cursor in an irregular region, the start of its run, and the offset within the piece. */
+static const struct piece *find_piece(const struct cursor *cursor, char **run, size_t *offset) {
+    const struct pieces *pieces = cursor->region->pieces;
+    const struct piece *piece = pieces->list;
+    size_t done = cursor->region->layout.run - cursor->left, wanted = done + pieces->skip;
+    for (size_t count = wanted ? pieces->count : 1; count > 1; count -= count / 2)
+        piece += piece[count / 2].before <= wanted ? count / 2 : 0;
+    *run = cursor->at - done;
+    *offset = wanted - piece->before;
+    return piece;
+}
+
+static void enter_piece(struct cursor *inner, const struct piece *piece, char *run, size_t offset) {
+    cursor_start_at(inner, piece->inner, offset);
+    inner->at = run + piece->at + (inner->at - piece->inner->start);
+}
+
+static char *take_from_piece(const struct cursor *cursor, size_t *bytes) {
+    struct cursor inner;
+    size_t offset;
+    char *run;
+    const struct piece *piece = find_piece(cursor, &run, &offset);
+    *bytes = least(*bytes, piece[1].before - piece->before - offset);
+    if (!piece->inner)
+        return run + piece->at + offset;
+    enter_piece(&inner, piece, run, offset);
+    return cursor_take(&inner, bytes);
+}
+
+static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, bool packing, bool stream);
+
+/* Within one run of an irregular region. */
+static void copy_pieces(struct cursor *cursor, char *flat, size_t bytes, bool packing) {
+    struct cursor inner;
+    size_t offset;
+    char *run;
+    const struct piece *piece = find_piece(cursor, &run, &offset);
+    cursor->at += bytes;
+    cursor->left -= bytes;
+    for (size_t part; bytes; bytes -= part, flat += part, offset = 0, piece++) {
+        char *at = run + piece->at + offset;
+        part = least(bytes, piece[1].before - piece->before - offset);
+        if (piece->inner) {
+            enter_piece(&inner, piece, run, offset);
+            copy_flat(&inner, flat, part, packing, false);
+        } else {
+            copy_bytes(packing ? flat : at, packing ? at : flat, part, false);
+        }
+    }
+}
+
 char *cursor_take(struct cursor *cursor, size_t *bytes) {
     refill(cursor);
-    char *at = cursor->at;
     *bytes = least(*bytes, cursor->left);
+    char *at = cursor->region->pieces ? take_from_piece(cursor, bytes) : cursor->at;
     cursor->at += *bytes;
     cursor->left -= *bytes;
     return at;
@@ -125,6 +189,13 @@ void cursor_copy(struct cursor *to, struct cursor *from, size_t bytes, bool stre
         refill(from);
         ptrdiff_t to_stride, from_stride;
         size_t run = least(bytes, least(to->left, from->left));
+        if (to->region->pieces || from->region->pieces) {
+            bool packing = from->region->pieces;
+            char *flat = cursor_take(packing ? to : from, &run);
+            copy_pieces(packing ? from : to, flat, run, packing);
+            bytes -= run;
+            continue;
+        }
         size_t count = least(bytes / run, least(repeats(to, run, &to_stride), repeats(from, run, &from_stride)));
         copy_runs(to->at, to_stride, from->at, from_stride, run, count, stream);
         skip(to, run, count, to_stride);
@@ -136,7 +207,7 @@ void cursor_copy(struct cursor *to, struct cursor *from, size_t bytes, bool stre
 static void copy_flat(struct cursor *cursor, const char *flat, size_t bytes, bool packing, bool stream) {
     struct region region;
     struct cursor other;
-    if (bytes <= cursor->left && bytes) {
+    if (bytes <= cursor->left && bytes && !cursor->region->pieces) {
         char *at = cursor_take(cursor, &bytes);
         copy_bytes(packing ? (char *)flat : at, packing ? at : flat, bytes, stream);
         return;

@@ -1,4 +1,4 @@
-/* Strided bytes: runs of equal length at the points of a grid. */
+/* Strided bytes: runs of equal length at the points of a grid. In an irregular region, each run is a list of pieces. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,6 +19,19 @@ struct region {
     char *start; /* of the first run, which with a negative stride isn't the lowest */
     size_t bytes;
     struct layout layout;
+    const struct pieces *pieces; /* if set, the depth isn't 0, and the layout alone means nothing to a peer */
+};
+
+struct piece {
+    ptrdiff_t at;               /* from the start of the run */
+    size_t before;              /* the bytes of the earlier pieces */
+    const struct region *inner; /* NULL for contiguous bytes */
+};
+
+/* The run is the pieces' bytes from `skip` on. One more piece marks the end. */
+struct pieces {
+    size_t count, skip;
+    struct piece list[];
 };
 
 /* A position in an array of regions. */
@@ -38,14 +51,24 @@ static inline size_t quotient(size_t a, size_t b) {
 }
 static inline size_t round_up(size_t a, size_t b) { return divide_up(a, b) * b; }
 
+/* What is left of `bytes` after `done`, up to `limit`. */
+static inline size_t part_of(size_t bytes, size_t done, size_t limit) {
+    return bytes > done ? least(bytes - done, limit) : 0;
+}
+
 static inline void region_set(struct region *region, const void *start, size_t bytes) {
     region->start = (char *)start;
     region->bytes = region->layout.run = bytes;
     region->layout.depth = 0;
+    region->pieces = NULL;
+}
+
+static inline struct region region_of_pieces(const void *start, size_t bytes, const struct pieces *pieces) {
+    return (struct region){(char *)start, bytes, {bytes, 1, {{1, 0}}}, pieces};
 }
 
 static inline struct region region_of(const void *start, size_t bytes) {
-    return (struct region){(char *)start, bytes, {.run = bytes}};
+    return (struct region){(char *)start, bytes, {.run = bytes}, NULL};
 }
 
 /* Repeats the whole region `count` times. False if that needs a level too many. */
@@ -56,6 +79,8 @@ bool region_repeat(struct region *region, size_t count, ptrdiff_t stride);
 bool layout_span(const struct layout *layout, size_t bytes, ptrdiff_t *low, ptrdiff_t *high);
 
 void cursor_start(struct cursor *cursor, const struct region *regions);
+/* At `offset` bytes into one region, which has more. */
+void cursor_start_at(struct cursor *cursor, const struct region *region, size_t offset);
 
 /* The next contiguous piece, of at most `*bytes`, which must be positive and not pass the end. */
 char *cursor_take(struct cursor *cursor, size_t *bytes);

@@ -15,7 +15,7 @@ static bool by_segment(struct context *context, const struct call *call) {
     for (int k = 0; call->receives && k < context->size; k++)
         longest = most(longest, call->receives[k].bytes);
     char *own = gathered_block(call, context->me, &own_bytes);
-    bool stream = context->travel.streams_output;
+    bool stream = context->copying.streams_output;
 
     for (size_t done = 0; done < longest; done += OUTBOX_BYTES) {
         size_t part = part_of(own_bytes, done, OUTBOX_BYTES);
@@ -43,7 +43,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 static bool by_loans(struct context *context, const struct call *call) {
     size_t own_bytes, bytes;
     char *own = gathered_block(call, context->me, &own_bytes);
-    bool stream = context->travel.streams_output, reachable;
+    bool stream = context->copying.streams_output, reachable;
     if (!direct_lend(context, call, own_bytes, 0) || !direct_await(context, &reachable))
         return false;
     if (!reachable)
@@ -68,7 +68,7 @@ static bool by_library(struct context *context, const struct call *call) {
     size_t bytes;
     char *own = gathered_block(call, context->rank, &bytes);
     mpi_handle byte = mpi.is.byte;
-    struct side out, in;
+    struct v_side out, in;
     if (call->bytes * (call->receives ? 1 : (size_t)context->size) > MPI_PIECE) {
         if (own != call->input)
             copy_bytes(own, call->input, bytes, false);
@@ -80,13 +80,13 @@ static bool by_library(struct context *context, const struct call *call) {
         return true;
     }
     if (!call->receives)
-        return LIBRARY_CALL(context, Allgather, Iallgather, library_input(call->input, own), (int)bytes, byte,
+        return LIBRARY_CALL(context, ALLGATHER, library_input(call->input, own), (int)bytes, byte,
                             call->output, (int)bytes, byte);
     if (!library_describe(context, call, MPI_PIECE, &out, &in))
         return false;
     if (in.start + in.offsets[context->rank] != call->input)
         copy_bytes(in.start + in.offsets[context->rank], call->input, bytes, false);
-    if (!LIBRARY_CALL(context, Allgatherv, Iallgatherv, (void *)mpi.is.in_place, 0, byte, in.start, in.counts,
+    if (!LIBRARY_CALL(context, ALLGATHERV, (void *)mpi.is.in_place, 0, byte, in.start, in.counts,
                       in.offsets, byte))
         return false;
     library_unpack(context, call, &in);

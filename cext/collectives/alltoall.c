@@ -26,7 +26,7 @@ static bool swap_blocks(struct context *context, const struct call *call, const 
 
 static bool by_loans(struct context *context, const struct call *call) {
     size_t whole = call->bytes * (size_t)context->size, own = (size_t)context->me * call->bytes;
-    bool in_place = call->input == call->output, stream = context->travel.streams_output, reachable;
+    bool in_place = call->input == call->output, stream = context->copying.streams_output, reachable;
     if (!direct_lend(context, call, whole, in_place ? whole : 0) || !direct_await(context, &reachable))
         return false;
     for (int k = 0; reachable && k < context->member_count; k++)
@@ -58,7 +58,7 @@ static bool by_library(struct context *context, const struct call *call) {
     const void *input = library_input(call->input, call->output);
     mpi_handle byte = mpi.is.byte;
     if (call->bytes <= MPI_PIECE)
-        return LIBRARY_CALL(context, Alltoall, Ialltoall, input, (int)call->bytes, byte, call->output, (int)call->bytes,
+        return LIBRARY_CALL(context, ALLTOALL, input, (int)call->bytes, byte, call->output, (int)call->bytes,
                             byte);
     char *out = context_scratch(context, SCRATCH_MESSAGES, 2 * size * piece);
     for (size_t done = 0; out && done < call->bytes; done += piece) {
@@ -66,7 +66,7 @@ static bool by_library(struct context *context, const struct call *call) {
         char *in = out + size * piece;
         for (size_t k = 0; k < size; k++)
             copy_bytes(out + k * part, call->input + k * call->bytes + done, part, false);
-        if (!LIBRARY_CALL(context, Alltoall, Ialltoall, out, (int)part, byte, in, (int)part, byte))
+        if (!LIBRARY_CALL(context, ALLTOALL, out, (int)part, byte, in, (int)part, byte))
             return false;
         for (size_t k = 0; k < size; k++)
             copy_bytes(call->output + k * call->bytes + done, in + k * part, part, false);

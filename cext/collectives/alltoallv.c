@@ -19,7 +19,7 @@ struct note {
     };
 };
 
-_Static_assert(sizeof(struct note) <= LINE, "the dispatcher makes room for a line per peer");
+_Static_assert(sizeof(struct note) <= LINE, "an outbox has a line or more for each peer");
 
 static bool worth_lending(struct loan loan, const struct region *block, bool fits) {
     if (loan.transport == BY_CMA)
@@ -33,7 +33,7 @@ static void write_note(struct context *context, struct note *note, size_t room, 
     ptrdiff_t low, high;
     note->sends = block->bytes;
     note->way = fits ? WAY_IN_NOTE : WAY_BY_CHANNEL;
-    if (may_lend && (!fits || block->bytes >= LEND_FROM) && layout_span(&block->layout, block->bytes, &low, &high)) {
+    if (may_lend && !block->pieces && (!fits || block->bytes >= LEND_FROM) && layout_span(&block->layout, block->bytes, &low, &high)) {
         struct loan loan = remote_lend(context, block->start + low, (size_t)(high - low));
         if (worth_lending(loan, block, fits)) {
             note->way = WAY_LENT;
@@ -46,7 +46,7 @@ static void write_note(struct context *context, struct note *note, size_t room, 
         struct cursor cursor;
         cursor_start(&cursor, block);
         cursor_hand_over((char *)note + offsetof(struct note, data), &cursor, block->bytes,
-                         context->travel.streams_to_peers);
+                         context->copying.streams_to_peers);
     }
 }
 
@@ -60,7 +60,7 @@ static bool read_lent(struct context *context, int peer, const struct note *post
     if (!layout_span(&note.layout, bytes, &low, &high) || note.first_run != -(uint64_t)low)
         return context_fail(context, FAULT_CORRUPT, peer, 0);
     return remote_borrow(context, peer, note.loan, (size_t)high - (size_t)low, &theirs) &&
-           remote_read_region(context, &theirs, note.first_run, &note.layout, &filled, stream);
+           remote_copy(context, &theirs, note.first_run, &note.layout, &filled, false, stream);
 }
 
 struct notes {
@@ -70,7 +70,7 @@ struct notes {
 };
 
 static bool post_notes(struct context *context, const struct call *call, bool may_lend, struct notes *exchange) {
-    char *notes = step_begin(context, step_capacity(context), true);
+    char *notes = step_begin(context, OUTBOX_BYTES, true);
     if (!notes)
         return false;
     for (int k = 1; k < context->size; k++) {
@@ -114,8 +114,8 @@ static bool read_note(struct context *context, const struct call *call, int dist
 }
 
 static bool exchange_notes(struct context *context, const struct call *call, bool may_lend) {
-    struct notes exchange = {.room = quotient(step_capacity(context), (size_t)(context->size - 1)) / 64 * 64};
-    exchange.stream = context->travel.streams_output;
+    struct notes exchange = {.room = quotient(OUTBOX_BYTES, (size_t)(context->size - 1)) / 64 * 64};
+    exchange.stream = context->copying.streams_output;
     if (!transfers_open(context, &exchange.transfers) || !post_notes(context, call, may_lend, &exchange))
         return false;
     for (int k = 1; k < context->size; k++)
@@ -137,10 +137,13 @@ static bool by_loans(struct context *context, const struct call *call) { return 
 
 static bool by_library(struct context *context, const struct call *call) {
     size_t limit = library_pair_limit(context);
-    struct side out, in;
-    if (!library_describe(context, call, limit, &out, &in) ||
-        !LIBRARY_CALL(context, Alltoallv, Ialltoallv, out.start, out.counts, out.offsets, mpi.is.byte, in.start,
-                      in.counts, in.offsets, mpi.is.byte))
+    struct v_side out, in;
+    if (!library_describe(context, call, limit, &out, &in))
+        return false;
+    /* Other ranks may have passed the program's own call to the library, so this is the same function. */
+    uintptr_t type = call->collective == ALLTOALLW ? library_byte_types(context) : mpi.is.byte;
+    if (!type || !LIBRARY_CALL(context, call->collective, out.start, out.counts, out.offsets, type, in.start, in.counts,
+                               in.offsets, type))
         return false;
     library_unpack(context, call, &in);
     if (!out.counts[context->rank])

@@ -10,10 +10,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 }
 
 static bool by_library(struct context *context, const struct call *call) {
-    (void)call;
-    if (library_is_nonblocking(context))
-        return library_await(context, mpi.Ibarrier(library_comm(context), library_request(context)));
-    return library_succeeded(context, mpi.Barrier(context->status.comm));
+    return library_call(context, call->collective, NULL, 0);
 }
 
 const struct forms barrier_forms = {by_segment, by_segment, by_library};

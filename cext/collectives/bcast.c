@@ -2,7 +2,7 @@
 
 /* Readers post before they wait, which frees the room of their previous step; the root waits only for room. */
 static bool by_segment(struct context *context, const struct call *call) {
-    bool root = context->me == call->root, stream = context->travel.streams_output;
+    bool root = context->me == call->root, stream = context->copying.streams_output;
     for (size_t done = 0; done < call->bytes; done += OUTBOX_BYTES) {
         size_t part = least(call->bytes - done, OUTBOX_BYTES);
         if (!step_post_bytes(context, call->input + done, part, root))
@@ -20,7 +20,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 static bool by_loans(struct context *context, const struct call *call) {
     size_t written = call->bytes / (size_t)context->size,
            read = least(round_up(call->bytes - written, 64), call->bytes);
-    bool root = context->me == call->root, stream = context->travel.streams_output, reachable;
+    bool root = context->me == call->root, stream = context->copying.streams_output, reachable;
     struct borrowed theirs;
     if (!direct_lend(context, call, call->bytes, 0) || !direct_await(context, &reachable))
         return false;

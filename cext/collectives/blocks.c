@@ -4,7 +4,7 @@
 bool blocks_exchange(struct context *context, const struct call *call, size_t pitch) {
     const char *from_me = call->input + (size_t)context->me * pitch;
     char *to_me = call->output + (size_t)context->me * call->bytes;
-    bool stream = context->travel.streams_output;
+    bool stream = context->copying.streams_output;
     for (size_t done = 0, part; done < call->bytes; done += part) {
         part = blocks_part(context, call->bytes - done);
         if (!blocks_post(context, call->input + done, pitch, part))

@@ -1,6 +1,6 @@
 /* Steps in which every member posts a block for each peer, and then awaits them all.
  *
- * A pair of members has two *trays*, one in the bulk buffers of each, and they swap them at every such step: each fills
+ * A pair of members has two *trays*, one in the area of each, and they swap them at every such step: each fills
  * the tray that it emptied last. Its cache still holds those lines, so they cross between the cores once a step and not
  * twice, which more than doubles the speed between L3 caches. Nobody needs to wait for a tray, since the peer was done
  * with it before it posted the previous step. Blocks that are too long for trays, or too short to gain, go in the
@@ -22,7 +22,7 @@ static inline size_t blocks_part(const struct context *context, size_t left) {
 }
 
 static inline bool blocks_on_trays(const struct context *context, size_t part) {
-    return part > INLINE_BYTES && part <= context->tray_bytes && context->bulks;
+    return part > INLINE_BYTES && part <= context->tray_bytes;
 }
 
 /* How many of a block's `part` bytes lie in one piece from `at`, which is 0 or the end of a piece. */
@@ -36,8 +36,8 @@ static inline size_t blocks_piece(const struct context *context, size_t part, si
 /* A place in one of the two trays shared with the member `distance` ahead. */
 static inline char *blocks_tray(const struct context *context, int distance, size_t at, bool to_fill) {
     bool at_home = to_fill == (context->swapped_zones >> at / ZONE_BYTES & 1);
-    struct bulk *bulk = context->bulks[at_home ? context->me : step_ahead(context, distance)];
-    return bulk->trays + (size_t)((at_home ? distance : context->member_count - distance) - 1) * context->tray_bytes +
+    struct area *area = context->areas[at_home ? context->me : step_ahead(context, distance)];
+    return area->trays + (size_t)((at_home ? distance : context->member_count - distance) - 1) * context->tray_bytes +
            at;
 }
 
@@ -45,7 +45,7 @@ static inline char *blocks_tray(const struct context *context, int distance, siz
 static inline bool blocks_post(struct context *context, const char *first, size_t pitch, size_t part) {
     bool trays = blocks_on_trays(context, part);
     size_t bytes = trays ? 0 : part * (size_t)(context->member_count - 1);
-    bool stream = !trays && context->travel.streams_to_peers;
+    bool stream = !trays && context->copying.streams_to_peers;
     char *room = step_begin(context, bytes, true);
     if (!room)
         return false;

@@ -1,7 +1,7 @@
 /* The native algorithms. Each row of the table has its forms, in a file of this folder.
  *
  * `shm` is for one node, with two copies through the segment. Long data goes in several steps, so that one rank's
- * reading overlaps another's writing. It gets a call only if the context has the steps' room for it.
+ * reading overlaps another's writing.
  *
  * `direct` is for one node too, with one copy straight between the ranks' buffers: see loans.h.
  *
@@ -35,9 +35,4 @@ enum { ONE_SHOT_BYTES = 32 << 10 };
 
 static inline bool folds_in_one_shot(const struct context *context, const struct call *call) {
     return context->member_count == 2 || call->bytes * (size_t)context->member_count <= ONE_SHOT_BYTES;
-}
-
-/* What is left of `bytes` after `done`, up to `limit`. */
-static inline size_t part_of(size_t bytes, size_t done, size_t limit) {
-    return bytes > done ? least(bytes - done, limit) : 0;
 }

@@ -3,7 +3,7 @@
 
 /* The leaves wait only for room. */
 static bool by_segment(struct context *context, const struct call *call) {
-    bool root = context->me == call->root, stream = context->travel.streams_output;
+    bool root = context->me == call->root, stream = context->copying.streams_output;
     for (size_t done = 0; done < call->bytes; done += OUTBOX_BYTES) {
         size_t part = least(call->bytes - done, OUTBOX_BYTES);
         if (!step_post_bytes(context, root ? NULL : call->input + done, part, !root))
@@ -26,7 +26,7 @@ static bool by_segment(struct context *context, const struct call *call) {
 /* The root lends its output, so that all ranks copy at once. */
 static bool by_loans(struct context *context, const struct call *call) {
     size_t whole = call->bytes * (size_t)context->size, own = (size_t)context->me * call->bytes;
-    bool stream = context->travel.streams_output;
+    bool stream = context->copying.streams_output;
     struct borrowed output;
     struct loan loan;
     if (!direct_lend_root(context, call, call->output, whole, &loan))
@@ -42,9 +42,9 @@ static bool by_loans(struct context *context, const struct call *call) {
 }
 
 static bool by_library(struct context *context, const struct call *call) {
-    if (call->bytes * (size_t)context->size > MPI_PIECE)
+    if (!library_suits(context, call))
         return linear_run(context, call);
-    return LIBRARY_CALL(context, Gather, Igather, library_input(call->input, NULL), (int)call->bytes, mpi.is.byte,
+    return LIBRARY_CALL(context, GATHER, library_input(call->input, NULL), (int)call->bytes, mpi.is.byte,
                         call->output, (int)call->bytes, mpi.is.byte, call->root);
 }
 

@@ -19,7 +19,7 @@ static bool as_leaf(struct context *context, const struct call *call, bool may_l
         return false;
     note->bytes = block.bytes;
     if (is_in_note(block.bytes))
-        copy_bytes(note->data, block.start, block.bytes, false);
+        region_pack(note->data, &block);
     step_post(context);
     if (is_in_note(block.bytes))
         return true;
@@ -29,7 +29,7 @@ static bool as_leaf(struct context *context, const struct call *call, bool may_l
     if (offer.way != WAY_LENT)
         return channel_send(context, call->root, block);
     if (!remote_borrow(context, call->root, offer.loan, block.bytes, &room) ||
-        !remote_write(context, &room, 0, block.start, block.bytes, context->travel.streams_output))
+        !remote_copy(context, &room, 0, NULL, &block, true, context->copying.streams_output))
         return false;
     copy_fence();
     return channel_send(context, call->root, pairs_receipt(context));
@@ -74,13 +74,12 @@ static bool by_loans(struct context *context, const struct call *call) { return 
 static bool by_library(struct context *context, const struct call *call) {
     size_t limit = library_pair_limit(context);
     bool root = context->rank == call->root;
-    struct side out, in;
+    struct v_side out, in;
     if (!library_describe(context, call, limit, &out, &in))
         return false;
     if (root)
         in.counts[context->rank] = 0;
-    int count = root || call->own_bytes > limit ? 0 : (int)call->own_bytes;
-    if (!LIBRARY_CALL(context, Gatherv, Igatherv, root ? (void *)mpi.is.in_place : call->input, count, mpi.is.byte,
+    if (!LIBRARY_CALL(context, GATHERV, root ? (void *)mpi.is.in_place : out.start, root ? 0 : *out.counts, mpi.is.byte,
                       in.start, in.counts, in.offsets, mpi.is.byte, call->root))
         return false;
     library_unpack(context, call, &in);

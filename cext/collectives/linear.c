@@ -9,7 +9,7 @@ void linear_keep_own(const struct context *context, const struct call *call) {
                   to = call_received(call, context->rank, context->rank);
     if (!from.bytes || !to.bytes)
         return;
-    bool stream = context->travel.streams_output;
+    bool stream = context->copying.streams_output;
     region_copy(&to, &from, stream);
     if (stream)
         copy_fence();

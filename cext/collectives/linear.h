@@ -1,5 +1,4 @@
-/* Any collective from its row alone, as one message for each pair of ranks. It needs neither bulk buffers nor a single
- * node, and reductions fold in rank order. The members must have posted a step of the call. */
+/* Any collective from its row alone, as one message for each pair of ranks. It works across nodes, and reductions fold in rank order. The members must have posted a step of the call. */
 #pragma once
 #include "collectives/forms.h"
 

@@ -1,7 +1,5 @@
 #include "collectives/pairs.h"
 
-#include "transport/library.h"
-
 struct offer pairs_offer(struct context *context, const struct region *block, size_t bytes, bool may_lend) {
     struct offer offer = {.bytes = bytes, .way = WAY_BY_CHANNEL};
     if (!may_lend || bytes <= KERNEL_FROM || block->layout.depth)
@@ -37,8 +35,7 @@ static bool find_bad_pair(struct context *context, const struct call *call) {
             int member = step_ahead(context, k), peer = context->members[member].rank;
             uint64_t sent = ((const uint64_t *)step_data(context, member))[context->me - first];
             size_t room = call_received(call, context->rank, peer).bytes;
-            /* Blocks beyond the limit go as messages, whose size both sides must know. */
-            if (!call_accepts(call, sent, room) || (sent != room && room > library_pair_limit(context)))
+            if (!call_accepts(call, sent, room))
                 return context_fail_pair(context, peer, sent, context->rank, room);
         }
     }

@@ -49,7 +49,7 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
             return false;
         start = least((size_t)peer * slice, part);
         copy_bytes(call->output + done + start, step_data(context, peer), least(slice, part - start),
-                   context->travel.streams_output);
+                   context->copying.streams_output);
     }
     if (call->output)
         step_complete(context);
@@ -83,7 +83,7 @@ static bool by_segment(struct context *context, const struct call *call) {
     if (context->member_count == 2 && to_all(call))
         return blocks_fold(context, call, 0);
     /* Two levels aren't the sum in rank order, and would round a half type twice. */
-    if (context->group_count > 1 && call->bytes <= TWO_LEVEL_BYTES && !context->status.rules.reproducible &&
+    if (context->group_count > 1 && call->bytes <= TWO_LEVEL_BYTES && !context->status.settings.reproducible &&
         !element_is_half(call->element))
         return two_levels(context, call);
     bool whole = folds_in_one_shot(context, call);
@@ -103,8 +103,8 @@ static bool by_library(struct context *context, const struct call *call) {
         int count = (int)(least(call->bytes - done, MPI_PIECE) / element_bytes[call->element]);
         char *to = call->output ? call->output + done : NULL;
         const void *from = library_input(call->input + done, to);
-        if (!(to_all(call) ? LIBRARY_CALL(context, Allreduce, Iallreduce, from, to, count, type, op)
-                           : LIBRARY_CALL(context, Reduce, Ireduce, from, to, count, type, op, call->root)))
+        if (!(to_all(call) ? LIBRARY_CALL(context, ALLREDUCE, from, to, count, type, op)
+                           : LIBRARY_CALL(context, REDUCE, from, to, count, type, op, call->root)))
             return false;
     }
     return true;

@@ -7,7 +7,7 @@ static bool fold_uneven_blocks(struct context *context, const struct call *call)
     size_t members = (size_t)context->member_count, longest = 0, own = call->sends[context->me].bytes;
     for (size_t k = 0; k < members; k++)
         longest = most(longest, call->sends[k].bytes);
-    size_t piece = call->bytes <= step_capacity(context) ? longest : OUTBOX_BYTES / members / 64 * 64;
+    size_t piece = call->bytes <= OUTBOX_BYTES ? longest : OUTBOX_BYTES / members / 64 * 64;
     for (size_t done = 0; done < longest; done += piece) {
         size_t total = 0, at = 0;
         for (size_t k = 0; k < members; k++) {
@@ -66,12 +66,12 @@ static bool by_library(struct context *context, const struct call *call) {
     if (call->bytes * (call->sends ? 1 : (size_t)context->size) > MPI_PIECE)
         return one_root_at_a_time(context, call);
     if (!call->sends)
-        return LIBRARY_CALL(context, Reduce_scatter_block, Ireduce_scatter_block, input, call->output,
+        return LIBRARY_CALL(context, REDUCE_SCATTER_BLOCK, input, call->output,
                             (int)(call->bytes / size), type, op);
     int *counts = context_scratch(context, SCRATCH_REQUESTS, (size_t)context->size * sizeof(int));
     for (int k = 0; counts && k < context->size; k++)
         counts[k] = (int)(call->sends[k].bytes / size);
-    return counts && LIBRARY_CALL(context, Reduce_scatter, Ireduce_scatter, input, call->output, counts, type, op);
+    return counts && LIBRARY_CALL(context, REDUCE_SCATTER, input, call->output, counts, type, op);
 }
 
 const struct forms reduce_scatter_block_forms = {by_segment, by_loans, by_library};

@@ -35,13 +35,12 @@ static bool by_slices(struct context *context, const struct call *call, size_t d
         return false;
     for (size_t k = 0; folded && k * slice < part; k++)
         copy_bytes(call->output + done + k * slice, step_data(context, (int)k) + (size_t)(folded - 1) * slice,
-                   part_of(part, k * slice, slice), context->travel.streams_output);
+                   part_of(part, k * slice, slice), context->copying.streams_output);
     return true;
 }
 
 static bool by_segment(struct context *context, const struct call *call) {
-    /* Without bulk buffers the vector fits a slot, but its slices, rounded up, may not. */
-    bool whole = folds_in_one_shot(context, call) || !context->bulks;
+    bool whole = folds_in_one_shot(context, call);
     size_t members = (size_t)context->member_count,
            piece = whole ? OUTBOX_BYTES / 2 : OUTBOX_BYTES / members / 64 * 64 * members;
     for (size_t done = 0; done < call->bytes; done += piece)
@@ -58,8 +57,7 @@ static bool by_library(struct context *context, const struct call *call) {
         int count = (int)(least(call->bytes - done, MPI_PIECE) / element_bytes[call->element]);
         char *to = call->output ? call->output + done : unused;
         const void *from = library_input(call->input + done, to);
-        if (!to || !(call_flows(call, 0, 0) ? LIBRARY_CALL(context, Scan, Iscan, from, to, count, type, op)
-                                            : LIBRARY_CALL(context, Exscan, Iexscan, from, to, count, type, op)))
+        if (!to || !LIBRARY_CALL(context, call->collective, from, to, count, type, op))
             return false;
     }
     return true;

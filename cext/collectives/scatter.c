@@ -6,7 +6,7 @@ static bool by_segment(struct context *context, const struct call *call) {
     size_t peers = (size_t)context->member_count - 1;
     size_t piece = call->bytes * peers <= OUTBOX_BYTES ? call->bytes : OUTBOX_BYTES / peers / 64 * 64;
     size_t place = (size_t)(context->me - (context->me > call->root));
-    bool root = context->me == call->root, stream = context->travel.streams_output;
+    bool root = context->me == call->root, stream = context->copying.streams_output;
     for (size_t done = 0; done < call->bytes; done += piece) {
         size_t part = least(call->bytes - done, piece);
         char *room = step_begin(context, peers * part, root);
@@ -36,15 +36,15 @@ static bool by_loans(struct context *context, const struct call *call) {
     if (context->me == call->root)
         linear_keep_own(context, call);
     else if (!remote_borrow(context, call->root, loan, whole, &input) ||
-             !remote_read(context, &input, own, call->output, call->bytes, context->travel.streams_output))
+             !remote_read(context, &input, own, call->output, call->bytes, context->copying.streams_output))
         return false;
     return direct_close_root(context, call);
 }
 
 static bool by_library(struct context *context, const struct call *call) {
-    if (call->bytes * (size_t)context->size > MPI_PIECE)
+    if (!library_suits(context, call))
         return linear_run(context, call);
-    return LIBRARY_CALL(context, Scatter, Iscatter, call->input, (int)call->bytes, mpi.is.byte,
+    return LIBRARY_CALL(context, SCATTER, call->input, (int)call->bytes, mpi.is.byte,
                         (void *)library_input(call->output, NULL), (int)call->bytes, mpi.is.byte, call->root);
 }
 

@@ -53,13 +53,13 @@ static bool read_offer(struct context *context, const struct call *call, struct 
         return false;
     const char *note = step_data(context, call->root);
     *offer = ((const struct offer *)note)[context->me % OFFERS];
-    if (!call_accepts(call, offer->bytes, call->own_bytes))
-        return context_fail_pair(context, call->root, offer->bytes, context->me, call->own_bytes);
+    if (!call_accepts(call, offer->bytes, call->own->bytes))
+        return context_fail_pair(context, call->root, offer->bytes, context->me, call->own->bytes);
     if (offer->way != WAY_IN_NOTE)
         return true;
     if (offer->place + offer->bytes > FAR_BYTES)
         return context_fail(context, FAULT_CORRUPT, call->root, 0);
-    copy_bytes(call->output, note + offer->place, offer->bytes, false);
+    region_unpack_some(call->own, note + offer->place, offer->bytes);
     return true;
 }
 
@@ -74,8 +74,10 @@ static bool as_leaf(struct context *context, const struct call *call) {
         return true;
     if (offer.way == WAY_BY_CHANNEL)
         return channel_receive(context, call->root, call_received(call, context->me, call->root), offer.bytes);
+    struct region filled = *call->own; /* a copy goes by `bytes`, and stops there */
+    filled.bytes = offer.bytes;
     if (!remote_borrow(context, call->root, offer.loan, offer.bytes, &block) ||
-        !remote_read(context, &block, 0, call->output, offer.bytes, context->travel.streams_output))
+        !remote_copy(context, &block, 0, NULL, &filled, false, context->copying.streams_output))
         return false;
     copy_fence();
     return channel_send(context, call->root, pairs_receipt(context));
@@ -92,13 +94,14 @@ static bool by_loans(struct context *context, const struct call *call) {
 static bool by_library(struct context *context, const struct call *call) {
     size_t limit = library_pair_limit(context);
     bool root = context->rank == call->root;
-    struct side out, in;
+    struct v_side out, in;
     if (!library_describe(context, call, limit, &out, &in))
         return false;
-    int count = root || call->own_bytes > limit ? 0 : (int)call->own_bytes;
-    if (!LIBRARY_CALL(context, Scatterv, Iscatterv, out.start, out.counts, out.offsets, mpi.is.byte,
-                      root ? (void *)mpi.is.in_place : call->output, count, mpi.is.byte, call->root))
+    if (!LIBRARY_CALL(context, SCATTERV, out.start, out.counts, out.offsets, mpi.is.byte,
+                      root ? (void *)mpi.is.in_place : in.start, root ? 0 : *in.counts, mpi.is.byte, call->root))
         return false;
+    if (!root)
+        library_unpack(context, call, &in);
     linear_keep_own(context, call);
     return linear_move(context, call, limit);
 }

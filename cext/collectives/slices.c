@@ -34,7 +34,7 @@ static bool prepare(struct context *context, const struct call *call, size_t inp
         mapped &= peer->input.local && (peer->output.local || !peer->wants_result);
     }
     work->piece = mapped ? MAPPED_PIECE : least(KERNEL_PIECE, KERNEL_PIECES_TOGETHER / members / 4096 * 4096);
-    work->stream = context->travel.streams_output;
+    work->stream = context->copying.streams_output;
     return (work->spare = context_scratch(context, SCRATCH_DATA, members * work->piece));
 }
 

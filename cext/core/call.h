@@ -19,7 +19,7 @@ struct call {
     size_t bytes;
 
     /* The sides of shape ONE, BLOCKS and SLICES, which are contiguous. A side that this rank lacks is NULL, and so is
-     * the side of shape ONE on the root of a gather(v) or scatter(v) in place. In other calls in place, `input` points
+     * the side of shape ONE on the root of a gather or scatter in place. In other calls in place, `input` points
      * into `output`: for allgather(v) at this rank's block, else at its start. bcast has both alike on every rank. */
     const char *input;
     char *output;
@@ -28,8 +28,8 @@ struct call {
      * contiguous. Except in place as above, what is sent never overlaps what is received. */
     const struct region *sends, *receives;
 
-    /* The size of the side of shape ONE in gatherv and scatterv. */
-    size_t own_bytes;
+    /* The side of shape ONE in gatherv and scatterv, which may be strided. NULL on a root in place. */
+    const struct region *own;
 
     /* In gatherv and scatterv, this rank takes a block that is shorter than the room for it, as libraries do. */
     bool takes_less;
@@ -93,12 +93,12 @@ static inline struct region call_block(const struct call *call, int rank, int pe
     const struct row *row = row_of(call);
     const struct region *parts = sent ? call->sends : call->receives, *others = sent ? call->receives : call->sends;
     const char *start = sent ? call->input : call->output;
-    if (!(sent ? call_flows(call, rank, peer) : call_flows(call, peer, rank)) || (!start && !parts))
+    if (!(sent ? call_flows(call, rank, peer) : call_flows(call, peer, rank)) || (!start && !parts && !call->own))
         return region_of(NULL, 0);
     if (parts)
         return parts[peer];
     if (!row_is_regular(row))
-        return region_of(start, row->size == SIZE_NONE || !others ? call->own_bytes : others[rank].bytes);
+        return call->own ? *call->own : region_of(start, others ? others[rank].bytes : 0);
     bool cut = (sent ? row->input : row->output) == SHAPE_BLOCKS;
     return region_of(start + (cut ? (size_t)peer * call->bytes : 0), call->bytes);
 }

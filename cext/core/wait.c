@@ -1,14 +1,16 @@
 #include "core/wait.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/hot.h"
+#include "core/survey.h"
+#include "core/words.h"
 #include "os/fiber.h"
-#include "os/mpi_abi.h"
 #include "os/process.h"
 
-struct hooks hooks;
+struct wait_hooks wait_hooks = {.attend = wait_print};
 
 enum { SPINS_UNTIMED = 24 };
 
@@ -16,23 +18,38 @@ enum { SPINS_UNTIMED = 24 };
 enum {
     SPIN_UNTIL = 20000,
     YIELD_UNTIL = 20000000,
+    LOOK_EVERY = 20000000,
     SHORT_NAPS_UNTIL = 1000000000,
     SHORT_NAP = 20000,
     LONG_NAP = 250000,
 };
 
-int context_lost_rank(struct context *context) {
-    int lost = -1;
-    pthread_mutex_lock(&context_closing);
-    for (int k = 0; context->areas && k < context->member_count; k++) {
-        const struct area *area = context->areas[k];
-        bool gone = k != context->me && context->status.rules.watches_processes &&
-                    process_is_gone(context->members[k].peer->process->pid);
-        if (k != context->me && (atomic_load(&area->failed) || (gone && !atomic_load(&area->left))))
-            lost = context->members[k].rank;
+bool wait_print(const char *warning) {
+    if (warning)
+        fprintf(stderr, "acoll: %s\n", warning);
+    return true;
+}
+
+static bool attend(struct context *late) {
+    struct error warning;
+    if (late)
+        words_for_delay(late, &warning);
+    return wait_hooks.attend(late ? warning.text : NULL);
+}
+
+/* The lender's side of a relay: see transport/remote.c. Every lender waits for its borrowers, and so gets here. */
+static void serve_relays(struct context *context) {
+    context->mine->asked = 0;
+    context->cma_failed = true;
+    for (int k = 0; k < context->member_count; k++) {
+        struct area *area = context->areas[k];
+        if (area->relay.lender != 1 + context->me)
+            continue;
+        char *own = (char *)(uintptr_t)area->relay.address;
+        memcpy(area->relay.writing ? own : area->relayed, area->relay.writing ? area->relayed : own,
+               least(area->relay.bytes, RELAY_BYTES));
+        area->relay.lender = 0;
     }
-    pthread_mutex_unlock(&context_closing);
-    return lost;
 }
 
 /* Finds a mismatch with a member that this rank isn't waiting for. Until this rank posts again, nobody can reuse the
@@ -74,7 +91,7 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
         if (suspect || !(absent || (rank == awaited && !waiter->polls_mpi)))
             continue;
         if (left ||
-            (context->status.rules.watches_processes && process_is_gone(context->members[k].peer->process->pid))) {
+            (k != context->me && context->watches_processes && process_is_gone(context->members[k].peer->process->pid))) {
             suspect = rank + 1;
             fault = left ? FAULT_LEFT : FAULT_DIED;
         }
@@ -87,18 +104,20 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
 }
 
 /* A wait fails only after this, and after one more test of its condition. */
-static void waver(struct context *context, const struct waiter *waiter) {
+static void say_overdue(struct context *context, const struct waiter *waiter) {
     /* Once this rank has committed to a step, a slower member must not wait for it there again. */
     if (context->mine && !waiter->patient && context->committed != context->step + 1) {
-        atomic_store_explicit(&context->mine->wavering, context->step, memory_order_relaxed);
+        atomic_store_explicit(&context->mine->overdue, context->step, memory_order_relaxed);
         atomic_thread_fence(memory_order_seq_cst);
     }
 }
 
-static bool look_around(struct context *context, struct waiter *waiter, int rank, double seconds) {
-    struct status *status = &context->status;
-    bool overdue = status->rules.timeout && seconds >= status->rules.timeout;
-    status->awaited = rank;
+static bool look_around(struct context *context, struct waiter *waiter, int rank) {
+    const struct settings *settings = &context->status.settings;
+    double seconds = wait_seconds(waiter);
+    bool overdue = settings->timeout && seconds >= settings->timeout;
+    if (context->survey && !survey_look(context, seconds))
+        return false;
     if (context->areas && !(calls_agree(context) && none_failed(context, rank, overdue || waiter->looks > 2) &&
                             none_gone(context, waiter, rank)))
         return false;
@@ -106,74 +125,71 @@ static bool look_around(struct context *context, struct waiter *waiter, int rank
         return true;
     if (overdue)
         return context_fail(context, FAULT_TIMEOUT, rank, 0);
-    bool warn = !status->rules.timeout && status->rules.warn_after && seconds >= status->rules.warn_after &&
-                context->warned_call != status->calls + 1;
+    bool warn = !settings->timeout && settings->warn_after && seconds >= settings->warn_after &&
+                context->warned_call != context->status.calls + 1;
     if (warn)
-        context->warned_call = status->calls + 1;
-    if (context->fiber) {
-        if (warn)
-            context->overdue = true;
-        return true;
-    }
-    return !hooks.attend || hooks.attend(context, warn) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
+        context->warned_call = context->status.calls + 1;
+    if (warn && context->fiber)
+        context->is_late = true;
+    return context->fiber || attend(warn ? context : NULL) || context_fail(context, FAULT_INTERRUPTED, rank, 0);
 }
 
-HOT bool wait_spins(struct waiter *waiter, bool crowded) {
-    if (crowded || waiter->turns >= SPINS_UNTIMED)
+static bool read_clock(struct waiter *waiter) {
+    waiter->last = now_ns();
+    if (!waiter->started)
+        waiter->started = waiter->looked = waiter->last;
+    if (waiter->last - waiter->looked < LOOK_EVERY)
         return false;
-    waiter->turns++;
-    relax();
+    waiter->looked = waiter->last;
     return true;
 }
 
-HOT void wait_pause(const struct waiter *waiter, bool crowded, uint64_t waited) {
-    /* The awaited rank may be blocked in a message from or to this one. */
+/* A rank that waits may be the target of a message or of a one-sided call, which a nap would hold up. So, as in the
+ * libraries, it sleeps only to spare a core that others need, or if it has no library to serve. */
+HOT bool wait_pause(struct waiter *waiter, const struct status *status) {
+    bool crowded = status && status->crowded, may_sleep = crowded || (status && !status->comm);
+    if (!crowded && waiter->turns < SPINS_UNTIMED) {
+        waiter->turns++;
+        relax();
+        return false;
+    }
+    bool due = read_clock(waiter);
+    uint64_t waited = waiter->last - waiter->started;
     if (!waiter->polls_mpi && (!crowded || waited >= SPIN_UNTIL))
         mpi_progress();
-    if (!crowded && waited < SPIN_UNTIL)
-        return;
-    if (hooks.idle)
-        hooks.idle();
-    if (waited < YIELD_UNTIL || (waiter->polls_mpi && waited < SHORT_NAPS_UNTIL))
+    if (due || (!crowded && waited < SPIN_UNTIL))
+        return due;
+    if (wait_hooks.idle)
+        wait_hooks.idle();
+    if (!may_sleep || waited < (waiter->polls_mpi ? SHORT_NAPS_UNTIL : YIELD_UNTIL))
         sched_yield();
     else
         nap(waited < SHORT_NAPS_UNTIL ? SHORT_NAP : LONG_NAP);
+    return false;
 }
 
-/* The caller tests its condition between the first look and the second. */
-static bool watch(struct context *context, struct waiter *waiter, int rank, uint64_t *waited) {
-    uint64_t now = now_ns();
-    if (!waiter->started)
-        waiter->started = waiter->last = waiter->looked = now;
-    *waited = now - waiter->started;
-    context->status.waited_ns[rank < 0 ? context->size : rank] += now - waiter->last;
-    waiter->last = now;
-    if (now - waiter->looked < LOOK_EVERY)
+/* On a fiber, the time passes with its driver. */
+static bool yield_to_driver(struct context *context, struct waiter *waiter) {
+    if (waiter->turns >= SPINS_UNTIMED / 2 && read_clock(waiter))
         return true;
-    waiter->looked = now;
-    if (++waiter->looks > 1)
-        return look_around(context, waiter, rank, (double)*waited * 1e-9);
-    waver(context, waiter);
-    return true;
+    context->moved = waiter->turns == 0;
+    waiter->turns += waiter->turns < SPINS_UNTIMED;
+    fiber_yield(context->fiber);
+    return false;
 }
 
+/* A turn in which a look is due passes no time, so the caller has just tested its condition. It does so again between
+ * the first look and the second. */
 HOT bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
-    uint64_t waited;
-    if (context->fiber) {
-        context->status.awaited = rank;
-        context->moved = waiter->turns == 0;
-        if (waiter->turns < SPINS_UNTIMED / 2)
-            waiter->turns++;
-        else if (!watch(context, waiter, rank, &waited))
-            return false;
-        fiber_yield(context->fiber);
+    uint64_t before = waiter->last;
+    context->status.awaited = rank;
+    bool due = context->fiber ? yield_to_driver(context, waiter) : wait_pause(waiter, &context->status);
+    if (!before)
         return true;
-    }
-    if (wait_spins(waiter, context->status.rules.crowded))
-        return true;
-    wait_suspend(context);
-    if (!watch(context, waiter, rank, &waited))
-        return false;
-    wait_pause(waiter, context->status.rules.crowded, waited);
-    return true;
+    context->status.waited_ns[rank < 0 ? context->size : rank] += waiter->last - before;
+    if (context->areas && atomic_load_explicit(&context->mine->asked, memory_order_relaxed))
+        serve_relays(context);
+    if (due && ++waiter->looks == 1)
+        say_overdue(context, waiter);
+    return !due || waiter->looks == 1 || look_around(context, waiter, rank);
 }

@@ -1,23 +1,13 @@
-/* Waiting: spin, then yield, then sleep, all the while driving MPI and watching for what would make the wait endless.
- */
+/* The one way to wait: spin, then yield, all the while driving MPI and watching for what would make it endless. */
 #pragma once
 #include "core/context.h"
 #include "os/clock.h"
 
-/* What the host language does around waits. Any of them may be NULL. */
-extern struct hooks {
-    void *(*suspend)(void);                      /* lets other threads run; not NULL on return */
-    bool (*attend)(struct context *, bool warn); /* handles signals, and warns of a long wait; false gives up */
-    void (*idle)(void);                          /* moves this process's nonblocking calls along */
-} hooks;
-
-static inline void wait_suspend(struct context *context) {
-    if (!context->fiber && !context->suspended && hooks.suspend)
-        context->suspended = hooks.suspend();
-}
-
-/* A long wait looks for signals and failures this often, in ns. */
-enum { LOOK_EVERY = 20000000 };
+extern struct wait_hooks {
+    /* Lets the host language handle signals, and show a warning unless that is NULL. False gives the wait up. */
+    bool (*attend)(const char *warning);
+    void (*idle)(void); /* moves this process's nonblocking calls along */
+} wait_hooks;
 
 /* Starts as zeros. */
 struct waiter {
@@ -28,10 +18,14 @@ struct waiter {
     uint64_t started, last, looked;
 };
 
-/* One turn of a wait for `rank`, which is -1 if there is no one rank. False after a failure. */
+/* One turn of a call's wait for `rank`, which is -1 if there is no one rank. False after a failure. */
 bool wait_turn(struct context *context, struct waiter *waiter, int rank);
 
-/* The pace of every wait. The first tells whether to go on spinning without a look at the clock. The second drives
- * MPI unless the caller does, and then spins, yields or sleeps, as suits a wait that has lasted `waited` ns. */
-bool wait_spins(struct waiter *waiter, bool crowded);
-void wait_pause(const struct waiter *waiter, bool crowded, uint64_t waited);
+/* The part of a turn that passes the time, for a wait outside any call. It returns true every 20 ms, when a look
+ * around is due. `status` may be NULL. */
+bool wait_pause(struct waiter *waiter, const struct status *status);
+
+static inline double wait_seconds(const struct waiter *waiter) { return (double)(waiter->last - waiter->started) * 1e-9; }
+
+/* What wait_hooks.attend does where there is no host language. */
+bool wait_print(const char *warning);

@@ -6,14 +6,11 @@
 #include "collectives/pairs.h"
 #include "core/wait.h"
 #include "engine/executor.h"
-#include "engine/rollcall.h"
-#include "engine/travel.h"
+#include "engine/compare.h"
+#include "engine/trials.h"
 
 #define ENTRY(number, name, ...) [number] = &name##_forms,
 static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
-
-/* After this many calls a communicator is busy enough to deserve trays. */
-enum { BUSY_FROM = 64 };
 
 static uint32_t mix(uint32_t sum, uint64_t value) { return (uint32_t)(hash_add(sum, value) >> 32); }
 
@@ -37,7 +34,7 @@ static inline void sign(struct context *context, const struct call *call, const 
     context->status.calls++;
     context->first_step = context->step + 1;
     context->transport = BY_SEGMENT;
-    context->travel = (struct travel){.avoids_cma = choice->avoids_cma};
+    context->copying = (struct copying){.avoids_cma = choice->avoids_cma};
 }
 
 bool dispatch_open(struct context *context, const struct call *call, const struct choice *choice) {
@@ -47,25 +44,27 @@ bool dispatch_open(struct context *context, const struct call *call, const struc
     const struct region *counted = row_of(call)->size == SIZE_NONE ? NULL : call->sends ? call->sends : call->receives;
     for (int k = 0; counted && k < context->size; k++)
         signature->root = (int32_t)mix((uint32_t)signature->root, counted[k].bytes);
-    return !context_spans_nodes(context) || !(is_first_use(context, choice) || context->status.rules.check) ||
-           rollcall_compare(context, call);
+    return !context_spans_nodes(context) || !(is_first_use(context, choice) || context->status.settings.check) ||
+           compare_across_nodes(context, call);
 }
 
-static bool compare_on_node(struct context *context, const struct call *call) {
-    return row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_barrier(context);
-}
-
-static bool before_library(struct context *context, const struct call *call) {
-    const struct rules *rules = &context->status.rules;
+/* Nothing interrupts the library's call, so that is where a mismatch or a lost rank would hang. Across nodes a meeting
+ * costs too much to be the default. */
+static bool before_library(struct context *context, const struct call *call, bool meets) {
+    const struct settings *settings = &context->status.settings;
+    bool spans = context_spans_nodes(context);
     context->transport = BY_MPI;
-    if (context->areas && !(compare_on_node(context, call) && step_commit(context)))
+    if ((spans || !meets) && !settings->timeout && !settings->check)
+        return spans || step_signal(context);
+    if (context->areas && !((row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_barrier(context)) &&
+                            step_commit(context)))
         return false;
-    return !context_spans_nodes(context) || !rules->timeout || rules->check || rollcall_arrive(context, call);
+    return !spans || settings->check || compare_arrivals(context, call);
 }
 
-bool dispatch_announce(struct context *context, const struct call *call, const struct choice *choice) {
+bool dispatch_announce(struct context *context, const struct call *call, const struct choice *choice, bool meets) {
     context->transport = BY_MPI;
-    return context->size == 1 || (dispatch_open(context, call, choice) && before_library(context, call));
+    return context->size == 1 || (dispatch_open(context, call, choice) && before_library(context, call, meets));
 }
 
 static bool in_library(struct context *context, const struct call *call) {
@@ -105,34 +104,13 @@ static bool in_library_as_floats(struct context *context, const struct call *cal
     return true;
 }
 
-static bool gather_and_fold(struct context *context, const struct call *call) {
-    size_t whole = input_bytes(context, call), size = (size_t)context->size;
-    struct region output = call_received(call, context->rank, 0);
-    const char **sources = context_scratch(context, SCRATCH_OPERANDS, size * (sizeof *sources + whole));
-    if (!sources)
-        return false;
-    struct call gather = {ALLGATHER, .bytes = whole, .input = call->input, .output = (char *)(sources + size)};
-    if (!allgather_forms.library(context, &gather))
-        return false;
-    if (!output.bytes)
-        return true;
-    ptrdiff_t own =
-        row_of(call)->input == SHAPE_ONE ? 0 : call_sent(call, context->rank, context->rank).start - call->input;
-    for (size_t k = 0; k < size; k++)
-        sources[k] = gather.output + k * whole + own;
-    reduce_fold(output.start, sources, call_source_count(call, context->rank, context->size),
-                output.bytes / element_bytes[call->element], call->element, call->op);
-    return true;
-}
-
 static bool is_empty(const struct call *call) { return call->bytes == 0 && row_of(call)->size != SIZE_NONE; }
 
-bool dispatch_to_library(struct context *context, const struct call *call, bool ordered) {
-    bool reduces = row_of(call)->reduces;
+bool dispatch_to_library(struct context *context, const struct call *call, const struct choice *choice) {
+    bool halves = row_of(call)->reduces && element_is_half(call->element);
     context->transport = BY_MPI;
-    return is_empty(call) || (reduces && ordered                          ? gather_and_fold(context, call)
-                              : reduces && element_is_half(call->element) ? in_library_as_floats(context, call)
-                                                                          : in_library(context, call));
+    context->own_kernels = choice->own_kernels;
+    return is_empty(call) || (halves ? in_library_as_floats : in_library)(context, call);
 }
 
 /* Only for the comparison, with those from whom this rank would hear. */
@@ -155,15 +133,6 @@ static bool run_linear(struct context *context, const struct call *call) {
     return linear_run(context, call);
 }
 
-/* A bound on what a step of `shm` has to carry, if the call took only one. It is equal on all ranks. */
-static size_t step_bytes(const struct context *context, const struct call *call) {
-    const struct row *row = row_of(call);
-    size_t peers = (size_t)context->size - 1;
-    if (row_is_pairwise(row))
-        return row->flow == FLOW_ALL ? peers * LINE : 0;
-    return call->bytes * (row->input == SHAPE_BLOCKS ? peers : 1);
-}
-
 /* What this rank sends or receives, whichever is more; the same on all ranks if the row has a size. */
 static size_t bytes_moved(const struct context *context, const struct call *call) {
     const struct row *row = row_of(call);
@@ -174,7 +143,7 @@ static size_t bytes_moved(const struct context *context, const struct call *call
         sent += call->sends[k].bytes;
     for (int k = 0; call->receives && k < context->size; k++)
         received += call->receives[k].bytes;
-    return most(most(sent, received), call->own_bytes);
+    return most(most(sent, received), call->own ? call->own->bytes : 0);
 }
 
 static bool run_direct(struct context *context, const struct call *call) {
@@ -184,20 +153,11 @@ static bool run_direct(struct context *context, const struct call *call) {
 }
 
 static bool run_on_node(struct context *context, const struct call *call, const struct choice *choice) {
-    if (!context->bulks) {
-        size_t bytes = step_bytes(context, call);
-        /* All wait for all in such a call, so one more step holds up no rank that could have gone ahead. */
-        bool busy = context->status.calls > BUSY_FROM && bytes > INLINE_BYTES && row_of(call)->flow == FLOW_ALL;
-        if ((bytes > FAR_BYTES || busy) && !context->sought_bulk && !step_widen(context))
-            return false;
-        if (bytes > FAR_BYTES && !context->bulks)
-            return run_linear(context, call);
-    }
     size_t bytes = bytes_moved(context, call);
-    bool timed = bytes >= TRAVEL_FROM && travel_begin(context, call, choice, bytes);
+    bool timed = bytes >= TRIALS_FROM && trials_begin(context, call, choice, bytes);
     bool done = choice->method == METHOD_SHM ? forms[call->collective]->shm(context, call) : run_direct(context, call);
     if (timed)
-        travel_end(context);
+        trials_end(context);
     return done;
 }
 
@@ -206,12 +166,11 @@ static bool run(struct context *context, const struct call *call, const struct c
         return run_empty(context, call);
     if (choice->method == METHOD_SHM || choice->method == METHOD_DIRECT)
         return run_on_node(context, call, choice);
-    wait_suspend(context);
     if (choice->method == METHOD_SCHEDULE)
         return executor_run(context, call, &choice->program);
     if (choice->method == METHOD_LINEAR)
         return run_linear(context, call);
-    return before_library(context, call) && in_library(context, call);
+    return before_library(context, call, true) && dispatch_to_library(context, call, choice);
 }
 
 __attribute__((noinline)) static bool dispatch_any(struct context *context, const struct call *call,
@@ -223,18 +182,13 @@ __attribute__((noinline)) static bool dispatch_any(struct context *context, cons
     }
     if (!dispatch_open(context, call, choice) || !run(context, call, choice))
         return false;
-    /* A short call neither streams nor takes much scratch memory. */
-    if (call->bytes * (size_t)context->size > FAR_BYTES || context->travel.streams_output) {
-        copy_fence();
-        context_trim(context);
-    }
+    copy_fence();
     return true;
 }
 
-/* Such a call needs no bulk buffers that it doesn't have, and has nothing to learn or to tidy. */
+/* Such a call has nothing to learn, and doesn't stream. */
 static bool is_short(const struct context *context, const struct call *call) {
-    size_t room = context->bulks ? FAR_BYTES : INLINE_BYTES;
-    return call->collective == BARRIER || (call->bytes && call->bytes * (size_t)context->size <= room &&
+    return call->collective == BARRIER || (call->bytes && call->bytes * (size_t)context->size <= FAR_BYTES &&
                                            row_of(call)->size != SIZE_NONE && !call->sends && !call->receives);
 }
 

@@ -1,88 +1,69 @@
 /* Nonblocking calls. A request runs the very code of the blocking call, on a fiber that yields where that would wait.
  * A communicator's requests form a queue, and run one after another, so the steps' protocol doesn't know of them.
  *
- * Any thread may drive a queue: the poster, a waiter, or a progress thread. That sleeps when nothing is in flight, and
- * otherwise looks in now and then, so a short call that is soon waited for never meets it. */
+ * Any thread may drive a queue: the poster, a waiter, or the progress thread. That sleeps when nothing is in flight,
+ * and otherwise looks in now and then, so a short call that is soon waited for never meets it. */
 #pragma once
-#include "core/context.h"
-
-enum request_kind {
-    REQUEST_CALL,    /* by `choice` */
-    REQUEST_LIBRARY, /* the library's own, on a context that has nothing else: see request_start_in_library */
-    REQUEST_ADOPTED, /* the same, for the one that is in the context's `library_request` already */
-    REQUEST_TASK,    /* only the host step */
-    REQUEST_SET_UP,  /* after background_start; it gets a host step if background_advance needs one */
-};
+#include "core/wait.h"
 
 struct request {
-    enum request_kind kind;
     struct context *context;
-    const struct call *call;
-    const struct choice *choice;
-    bool ordered;       /* as in dispatch_to_library */
-    bool tentative;     /* the choice holds unless the set-up takes a host step; then the whole call is one */
-    bool slow;          /* its poster leaves it to others */
-    bool has_host_step; /* it ends with request_hooks.host_step */
-    void (*completing)(struct request *); /* if set, called by the driver just before `done` */
 
-    _Atomic bool done;
-    bool failed; /* why is in the context's status, unless it was the host step */
-    int transport;
+    /* Without `run`, the request is a *turn*: when it comes, a thread of the caller's has the context to itself. */
+    bool (*run)(struct request *);      /* on the fiber */
+    void (*conclude)(struct request *); /* by the driver, while the request still has the context */
+    void (*release)(struct request *);  /* once it has left the queue, which may then go */
+    bool slow;                          /* its poster leaves it to others */
+    bool failed;                        /* what `run` has returned; why is in the context's status */
+    struct range touches[2];            /* the memory of its buffers; a turn with none may use any */
 
-    /* For request.c. */
+    /* For request.c; zeros at first. */
     struct request *next;
     struct fiber *fiber;
     bool has_run;
 };
 
-/* Starts as zeros, but for `context`. It may be freed whenever it is empty. */
+/* Starts as zeros. */
 struct queue {
-    struct context *context;
     struct request *_Atomic first, *last;
     struct queue *next, *previous; /* among those that aren't empty */
     bool driven;
-    bool revised; /* its last set-up has taken a host step */
+    const void *_Atomic owner; /* the thread whose turn it is */
 };
-
-extern struct request_hooks {
-    /* Runs code of the host language, on a thread's own stack. It may block, and make blocking calls on the queue's
-     * context. Returns whether it succeeded. */
-    bool (*host_step)(struct request *);
-    bool (*allows_threads)(void); /* called from any thread */
-} request_hooks;
 
 static inline bool queue_is_empty(const struct queue *queue) {
     return !atomic_load_explicit(&queue->first, memory_order_acquire);
 }
 
-/* Whether this thread is driving the queue, and so is inside its first request. */
-bool queue_is_driven_here(const struct queue *queue);
+/* Whether this thread is inside a turn of the queue. */
+bool queue_is_mine(const struct queue *queue);
 
-/* The same for any queue. */
-bool requests_driven_here(void);
+/* Whether a request in it may use the same memory as this one. */
+bool queue_touches(struct queue *queue, const struct request *request);
 
 /* Never waits. Unless the request is slow, this thread runs it as far as it can go now. */
-void request_post(struct queue *queue, struct request *request);
+void queue_post(struct queue *queue, struct request *request);
 
-/* Before posting a REQUEST_LIBRARY: hands it to the library now, in the program's order of collectives. */
-void request_start_in_library(struct request *request);
+/* Before posting: runs it up to its first wait, out of turn. It must have a context of its own. */
+void request_start(struct request *request);
 
-enum drive { DRIVE_STUCK, DRIVE_MOVED, DRIVE_NEEDS_HOST };
-
-/* One attempt at the first request of a queue. Only if this thread `may_block` does it run a host step. */
-enum drive queue_drive(struct queue *queue, bool may_block);
-
-/* The same for every queue. It leaves host steps to the progress threads, unless this one `may_block`. */
-bool requests_drive(bool may_block);
+/* Around a turn, on one thread. The first waits for it. */
+void queue_begin_turn(struct queue *queue, struct request *request);
+void queue_end_turn(struct queue *queue);
 
 bool requests_in_flight(void);
-bool requests_are_short(void); /* whether none in flight is `slow` */
 
-/* Takes the requests that have become done, linked by `next`. Only then may they be freed. */
-struct request *requests_take_done(void);
+/* One attempt at the first request of every queue. Returns whether any got further. */
+bool requests_drive(void);
 
-/* If not, waiters have to run the host steps. */
-bool requests_have_threads(void);
+enum waited { WAIT_INTERRUPTED = -1, WAIT_TOO_LONG, WAIT_OVER };
 
-/* From here on only waiters drive requests. */
-void requests_stop_threads(void);
+/* Drives all queues until `is_over`, which may look at the waiter to ask the library only now and then. */
+enum waited requests_wait(bool (*is_over)(void *, const struct waiter *), void *argument, const struct status *status,
+                          double seconds);
+
+/* False if it was interrupted. */
+bool queue_drain(struct queue *queue, const struct status *status);
+
+/* Whether there is a progress thread from here on. Turning it off waits until it has stopped. */
+void requests_use_thread(bool uses);

@@ -1,91 +1,112 @@
 #include "node/arena.h"
 
-#include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include "base/hot.h"
+#include "os/machine.h"
+#include "os/process.h"
 
-/* This much of what was given back last keeps its pages, for the next communicators. */
-enum { KEPT_BYTES = 2 << 20 };
+/* Each segment is twice the last, so addresses are taken in proportion to the communicators. The areas that were
+ * given back last keep their pages, for the next ones. */
+enum { FIRST_AREAS = 2, MOST_AREAS = 64, WARM = 4 };
 
-bool arena_has_file(const struct arena *arena) { return file_is(&arena->identity, arena->identity.fd); }
+struct spare {
+    struct area *area;
+    struct place place;
+    int peers;
+};
 
-bool arena_reserve(const struct arena *arena, const char *start, size_t bytes) {
-    return arena_has_file(arena) && posix_fallocate(arena->identity.fd, start - arena->file, (off_t)bytes) == 0;
+struct spares {
+    struct spare *list; /* oldest first */
+    size_t count, room;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct spares recent, cold;
+static struct process *_Atomic process;
+static struct place first;
+static int next_areas = FIRST_AREAS;
+
+struct process *arena_process(void) { return process; }
+
+struct segment *arena_attach(int id, size_t *areas) {
+    struct shmid_ds facts;
+    struct segment *segment = shmctl(id, IPC_STAT, &facts) ? (void *)-1 : shmat(id, NULL, 0);
+    if (segment == (void *)-1)
+        return NULL;
+    madvise(segment, facts.shm_segsz, MADV_DONTDUMP);   /* a core dump would fill every hole */
+    madvise(segment, facts.shm_segsz, MADV_NOHUGEPAGE); /* and so would a huge page around each area */
+    *areas = facts.shm_segsz / sizeof(struct area);
+    return segment;
 }
 
-/* An area comes after its bulk buffers in the list, so this sees it before them, and a keeper's pages go last. */
-HOT static void tidy(struct arena *arena) {
-    size_t kept = 0;
-    const struct area *released = NULL;
-    for (size_t k = arena->returned_count; k-- > 0;) {
-        struct extent *extent = &arena->returned[k];
-        if (extent->keeper && extent->keeper != released) {
-            if (extent->start != (const char *)extent->keeper ||
-                atomic_load_explicit(&extent->keeper->released, memory_order_acquire) < extent->peers)
-                continue;
-            released = extent->keeper;
-        }
-        extent->keeper = NULL;
-        if (extent->reserved && (kept += extent->bytes) > KEPT_BYTES && GRAIN % getpagesize() == 0) {
-            madvise(extent->start, extent->bytes, MADV_REMOVE);
-            extent->reserved = false;
-        }
-    }
+static void add(struct spares *spares, struct spare spare) {
+    struct spare *list = spares->list;
+    if (spares->count == spares->room && (list = realloc(list, (2 * spares->room + 8) * sizeof spare)))
+        *spares = (struct spares){list, spares->count, 2 * spares->room + 8};
+    if (list)
+        list[spares->count++] = spare;
 }
 
-static char *take_returned(struct arena *arena, size_t bytes) {
-    for (size_t k = arena->returned_count; k-- > 0;) {
-        struct extent found = arena->returned[k];
-        if (found.keeper || found.bytes != bytes || !(found.reserved || arena_reserve(arena, found.start, bytes)))
+static struct spare take(struct spares *spares, size_t index) {
+    struct spare spare = spares->list[index];
+    memmove(spares->list + index, spares->list + index + 1, (--spares->count - index) * sizeof spare);
+    return spare;
+}
+
+/* Linux lets others attach a segment that is marked for removal, so no end of this process leaves it behind. */
+static void grow(void) {
+    size_t areas;
+    int id = shmget(IPC_PRIVATE, sizeof(struct segment) + (size_t)next_areas * sizeof(struct area), 0600);
+    struct segment *segment = id < 0 ? NULL : arena_attach(id, &areas);
+    if (id >= 0)
+        shmctl(id, IPC_RMID, NULL);
+    if (!segment)
+        return;
+    if (!process)
+        first = (struct place){.token = machine_random(), .first_segment = id};
+    segment->process =
+        (struct process){.token = first.token, .pid = process_id(), .address = (uintptr_t)segment, .xpmem_segid = -1};
+    process = process ? process : &segment->process;
+    for (int k = next_areas; k-- > 0;)
+        add(&cold, (struct spare){&segment->areas[k], {first.token, first.first_segment, id, k}, 0});
+    next_areas = (int)least(2 * (size_t)next_areas, MOST_AREAS);
+}
+
+static bool is_released(const struct spare *spare) {
+    return atomic_load_explicit(&spare->area->released, memory_order_acquire) >= spare->peers;
+}
+
+HOT struct area *arena_take(struct place *place) {
+    struct spare found = {0};
+    pthread_mutex_lock(&lock);
+    for (size_t k = recent.count; !found.area && k-- > 0;)
+        if (is_released(&recent.list[k]))
+            found = take(&recent, k);
+    if (!found.area && !cold.count)
+        grow();
+    if (!found.area && cold.count)
+        found = take(&cold, cold.count - 1);
+    pthread_mutex_unlock(&lock);
+    *place = found.place;
+    return found.area;
+}
+
+HOT void arena_give_back(struct area *area, const struct place *place, int peers) {
+    pthread_mutex_lock(&lock);
+    add(&recent, (struct spare){area, *place, peers});
+    for (size_t k = recent.count > WARM ? recent.count - WARM : 0; k-- > 0;) {
+        if (!is_released(&recent.list[k]))
             continue;
-        memmove(arena->returned + k, arena->returned + k + 1, (--arena->returned_count - k) * sizeof found);
-        return found.start;
+        add(&cold, take(&recent, k));
+        /* Where pages are larger than an area's alignment, only those within it can go. */
+        uintptr_t page = (uintptr_t)getpagesize(), start = (uintptr_t)cold.list[cold.count - 1].area;
+        madvise((void *)round_up(start, page), (start + sizeof *area) / page * page - round_up(start, page), MADV_REMOVE);
     }
-    return NULL;
-}
-
-HOT void *arena_take(struct arena *arena, size_t bytes) {
-    pthread_mutex_lock(&arena->lock);
-    tidy(arena);
-    char *start = take_returned(arena, bytes);
-    if (!start && bytes <= (size_t)(arena->end - arena->next) && arena_reserve(arena, arena->next, bytes)) {
-        start = arena->next;
-        arena->next += bytes;
-    }
-    pthread_mutex_unlock(&arena->lock);
-    return start;
-}
-
-static bool make_room(struct arena *arena, size_t count) {
-    if (count <= arena->returned_room)
-        return true;
-    struct extent *grown = realloc(arena->returned, 2 * count * sizeof *grown);
-    if (grown) {
-        arena->returned = grown;
-        arena->returned_room = 2 * count;
-    }
-    return grown;
-}
-
-static bool holds_much(const struct arena *arena) {
-    size_t bytes = 0;
-    for (size_t k = 0; k < arena->returned_count && bytes <= KEPT_BYTES; k++)
-        bytes += arena->returned[k].bytes;
-    return bytes > KEPT_BYTES;
-}
-
-HOT void arena_give_back(struct arena *arena, struct area *area, size_t bytes, struct bulk *bulk, int peers) {
-    pthread_mutex_lock(&arena->lock);
-    if (make_room(arena, arena->returned_count + 2)) {
-        if (bulk)
-            arena->returned[arena->returned_count++] = (struct extent){(char *)bulk, sizeof *bulk, area, peers, true};
-        arena->returned[arena->returned_count++] = (struct extent){(char *)area, bytes, area, peers, true};
-    }
-    if (holds_much(arena)) /* a look at `released` now would take its line from the peers */
-        tidy(arena);
-    pthread_mutex_unlock(&arena->lock);
+    pthread_mutex_unlock(&lock);
 }

@@ -21,6 +21,13 @@ struct peer {
     int64_t xpmem_apid;
     struct window *windows;
     pthread_mutex_t lock;
+
+    /* For peer.c. */
+    uint64_t token;
+    struct peer *next;
+    struct attachment *attachments;
+    _Atomic int users;
+    _Atomic unsigned tried, working;
 };
 
 #define PEER(record) ((struct peer){.process = (record), .xpmem_apid = -1, .lock = PTHREAD_MUTEX_INITIALIZER})

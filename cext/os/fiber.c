@@ -17,8 +17,8 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
-/* MPI libraries run on these stacks too. Only the pages that they touch take memory. */
-enum { STACK_BYTES = 512 << 10, KEPT_FIBERS = 8 };
+/* Only the engine's own code runs on these stacks. */
+enum { STACK_BYTES = 256 << 10, KEPT_FIBERS = 8 };
 
 struct side {
     ucontext_t context;
@@ -32,7 +32,7 @@ struct side {
 /* It lies at the top of its own stack. */
 struct fiber {
     struct side inside, outside;
-    void (*function)(void *);
+    void (*function)(void *), (*errand)(void *);
     void *argument;
     bool returned;
 };
@@ -126,7 +126,12 @@ static void give_back(struct fiber *fiber) {
 }
 
 bool fiber_resume(struct fiber *fiber) {
-    switch_sides(&fiber->outside, &fiber->inside);
+    for (;; fiber->errand(fiber->argument)) {
+        fiber->errand = NULL;
+        switch_sides(&fiber->outside, &fiber->inside);
+        if (!fiber->errand)
+            break;
+    }
     if (!fiber->returned)
         return false;
     give_back(fiber);
@@ -134,3 +139,13 @@ bool fiber_resume(struct fiber *fiber) {
 }
 
 void fiber_yield(struct fiber *fiber) { switch_sides(&fiber->inside, &fiber->outside); }
+
+void fiber_call_outside(struct fiber *fiber, void (*function)(void *), void *argument) {
+    if (!fiber) {
+        function(argument);
+        return;
+    }
+    fiber->errand = function;
+    fiber->argument = argument;
+    fiber_yield(fiber);
+}

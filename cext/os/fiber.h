@@ -11,3 +11,6 @@ struct fiber *fiber_create(void (*function)(void *), void *argument);
 bool fiber_resume(struct fiber *fiber);
 
 void fiber_yield(struct fiber *fiber);
+
+/* Calls a function on the stack of the thread that is running the fiber. With no fiber, it just calls it. */
+void fiber_call_outside(struct fiber *fiber, void (*function)(void *), void *argument);

@@ -11,6 +11,9 @@ struct file_identity {
     int fd;
 };
 
+/* memfd_create, which glibc lacks before 2.27. */
+int anonymous_file(const char *name);
+
 /* Whether `fd`, of this process, is that file. */
 bool file_is(const struct file_identity *file, int fd);
 

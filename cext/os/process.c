@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/hot.h"
@@ -20,11 +19,6 @@ __attribute__((constructor)) static void follow_forks(void) {
 }
 
 HOT pid_t process_id(void) { return known; }
-
-HOT bool process_on_main_thread(void) {
-    static _Thread_local pid_t thread;
-    return (thread ? thread : (thread = (pid_t)syscall(SYS_gettid))) == known;
-}
 
 /* A process that has ended keeps its pid until it is reaped, so its state has to be read. */
 bool process_is_gone(int pid) {

@@ -5,5 +5,4 @@
 /* This process's id, without a system call each time. */
 pid_t process_id(void);
 
-bool process_on_main_thread(void);
 bool process_is_gone(int pid);

@@ -1,6 +1,10 @@
 #include "os/xpmem.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 
 enum { PERMIT_MODE = 1, READ_WRITE = 2 };
 
@@ -15,6 +19,32 @@ int xpmem_start(const struct xpmem_library *library) {
     errno = 0;
     own_segid = xpmem.make(NULL, (size_t)-1, PERMIT_MODE, (void *)0600);
     return own_segid != -1 ? 0 : errno ? errno : ENODEV;
+}
+
+static char obstacle[128];
+
+static void load(void) {
+    static const char name[] = "libxpmem.so.0";
+    struct xpmem_library found;
+    void *library = dlopen(name, RTLD_NOW);
+    const char *missing = NULL;
+    int error;
+#define FIND(field) missing = (found.field = dlsym(library, "xpmem_" #field)) ? missing : "xpmem_" #field;
+    if (library) {
+        FIND(detach) FIND(attach) FIND(release) FIND(get) FIND(remove) FIND(make)
+    }
+    if (!library)
+        snprintf(obstacle, sizeof obstacle, "%s is not installed", name);
+    else if (missing)
+        snprintf(obstacle, sizeof obstacle, "%s has no %s", name, missing);
+    else if ((error = xpmem_start(&found)))
+        snprintf(obstacle, sizeof obstacle, "%s is installed, but /dev/xpmem doesn't work: %s", name, strerror(error));
+}
+
+const char *xpmem_load(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return *obstacle ? obstacle : NULL;
 }
 
 int64_t xpmem_segid(void) { return own_segid; }

@@ -1,4 +1,4 @@
-/* XPMEM: mapping any memory of another process. Python loads the library, and hands over its functions. */
+/* XPMEM: mapping any memory of another process. api.h declares the start. */
 #pragma once
 #include "api.h"
 

@@ -1,21 +1,35 @@
 /* acollpy._calls: a second module in the shared object that cffi builds, for what has to be faster than cffi. */
-#include "python/state.h"
+#include "python/state/hooks.h"
 
-#include "base/reduce.h"
-#include "python/allocator.h"
-#include "python/binding.h"
-#include "python/describe.h"
-#include "python/entry.h"
-#include "python/mpi_requests.h"
-#include "python/patch.h"
-#include "python/post.h"
-#include "python/reach.h"
-#include "python/rows.h"
-#include "python/signatures.h"
+#include "python/arrays/allocator.h"
+#include "python/arrays/rows.h"
+#include "python/calls/communicators.h"
+#include "python/calls/describe.h"
+#include "python/calls/forward.h"
+#include "python/calls/patch.h"
+#include "python/calls/requests.h"
+#include "python/calls/signatures.h"
+#include "python/objects/methods.h"
+
+static PyObject *stand_in(PyObject *module, PyObject *args) {
+    (void)module;
+    const struct replacement *lists[] = {collective_methods, object_methods};
+    const char *name;
+    PyObject *original;
+    if (!PyArg_ParseTuple(args, "zO", &name, &original) || !state_load() || !objects_start())
+        return NULL;
+    for (size_t k = 0; name && k < sizeof lists / sizeof *lists; k++)
+        for (const struct replacement *method = lists[k]; method->name; method++)
+            if (!strcmp(method->name, name))
+                return method_create(method, original);
+    return name ? Py_NewRef(Py_None) : method_create(&request_method, original);
+}
+
+static PyMethodDef functions[] = {{"stand_in", stand_in, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "acollpy._calls",   .m_doc = "The collectives' entry points.",
-    .m_size = -1,          .m_methods = setup_functions,
+    PyModuleDef_HEAD_INIT, .m_name = "acollpy._calls", .m_doc = "The collectives' entry points.",
+    .m_size = -1,          .m_methods = functions,
 };
 
 static struct PyModuleDef rows_definition = {
@@ -26,12 +40,10 @@ static struct PyModuleDef rows_definition = {
 PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {
-    reduce_start();
-    entry_start();
-    PyMethodDef *lists[] = {allocator_functions, describe_functions, mpi_request_functions, patch_functions,
-                            post_functions,      reach_functions,    state_functions};
+    PyMethodDef *lists[] = {allocator_functions, communicator_functions, describe_functions, forward_functions,
+                            hook_functions,        patch_functions};
     PyObject *module = PyModule_Create(&definition);
-    if (module && !(signatures_start(module) && binding_start(module) && requests_start(module)))
+    if (module && !(signatures_start(module) && requests_start(module)))
         Py_CLEAR(module);
     for (size_t k = 0; module && k < sizeof lists / sizeof *lists; k++)
         if (PyModule_AddFunctions(module, lists[k]))

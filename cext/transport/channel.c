@@ -1,85 +1,97 @@
-/* A sender divides one of its two channel buffers among the round's messages to members, so no message waits for
- * another's receiver. Each message goes in pieces, two of them in flight. Rounds alternate between the buffers, so a
- * sender needn't wait for its last pieces to be taken. A sender with little to send, or with no memory for bulk
- * buffers, uses the short ones in its area; each piece says where it lies. */
+/* Every message goes in pieces, so no memory grows with it.
+ *
+ * A sender divides one of its two channel buffers among the round's messages to members, so no message waits for
+ * another's receiver, and each has two pieces in flight. Rounds alternate between the buffers, so a sender needn't wait
+ * for its last pieces to be taken. To other nodes, a piece is a message of the library's. */
 #include "transport/channel.h"
 
-#include "os/mpi_abi.h"
-#include "transport/step.h"
 #include "core/wait.h"
+#include "os/fiber.h"
+#include "transport/step.h"
 
 enum { TAG_DATA, TAG_ASIDE };
 
-struct message {
-    mpi_handle handle;
-    int rank;
-};
+/* Long enough for the gap between two not to count. */
+enum { MESSAGE_BYTES = 2 << 20 };
 
 struct round {
+    struct context *context;
     struct transfer *transfers;
     int count, tag, buffer;
-    char *pieces; /* the channel buffer */
-    struct message *requests;
-    int request_count, requests_done;
+    bool moved;
+    int awaited, remote; /* a rank that is still needed; how many transfers with other nodes are left */
 };
 
-static int member_for(const struct context *context, const struct round *round, const struct transfer *transfer) {
-    return round->tag == TAG_ASIDE ? -1 : context->member_of[transfer->rank];
+static int member_for(const struct round *round, const struct transfer *transfer) {
+    return round->tag == TAG_ASIDE ? -1 : round->context->member_of[transfer->rank];
 }
 
 static bool contiguous(const struct transfer *transfer) {
-    return transfer->regions->layout.depth == 0 && transfer->regions->bytes == transfer->bytes;
+    return transfer->regions->layout.depth == 0 && transfer->regions->bytes >= transfer->bytes;
 }
 
-static bool start_messages(struct context *context, struct round *round, struct transfer *transfer) {
-    char *start = transfer->packed ? transfer->packed : transfer->regions->start;
-    if (transfer->packed && transfer->sending)
-        cursor_pack(start, &transfer->cursor, transfer->bytes);
-    for (size_t done = 0; done < transfer->bytes; done += MPI_PIECE) {
-        struct message *request = &round->requests[round->request_count++];
-        int bytes = (int)least(MPI_PIECE, transfer->bytes - done), rank = transfer->rank;
-        mpi_handle comm = context->status.network;
-        *request = (struct message){0, rank};
-        int code = transfer->sending
-                       ? mpi.Isend(start + done, bytes, mpi.is.byte, rank, round->tag, comm, &request->handle)
-                       : mpi.Irecv(start + done, bytes, mpi.is.byte, rank, round->tag, comm, &request->handle);
-        if (code)
-            return context_fail(context, FAULT_LIBRARY, rank, code);
+static bool is_due(const struct round *round, const struct transfer *transfer) {
+    return transfer->left && (transfer->behind < 0 || !round->transfers[transfer->behind].left);
+}
+
+static int start_message(struct round *round, struct transfer *t) {
+    const struct context *context = round->context;
+    const struct address *theirs = &context->addresses[t->rank], *own = &context->addresses[context->rank];
+    char *start = t->packed ? t->packed : t->regions->start + (t->bytes - t->left);
+    int bytes = (int)(t->in_flight = least(t->left, MESSAGE_BYTES));
+    if (t->packed && t->sending)
+        cursor_pack(start, &t->cursor, t->in_flight);
+    t->request = 0;
+    return t->sending
+               ? mpi.Isend(start, bytes, mpi.is.byte, theirs->rank, theirs->tag + round->tag, context->network, &t->request)
+               : mpi.Irecv(start, bytes, mpi.is.byte, theirs->rank, own->tag + round->tag, context->network, &t->request);
+}
+
+static int test_message(struct round *round, struct transfer *t) {
+    mpi_status status;
+    int done, code = mpi.Test(&t->request, &done, &status);
+    if (code || !done)
+        return code;
+    if (t->packed && !t->sending)
+        cursor_unpack(&t->cursor, t->packed, t->in_flight);
+    round->remote -= (t->left -= t->in_flight) == 0;
+    round->moved = true;
+    t->in_flight = 0;
+    return 0;
+}
+
+/* Receives start first, so that messages find them, and all start before any is tested. */
+static void poll_messages(void *argument) {
+    struct round *round = argument;
+    for (int phase = 0; phase < 3; phase++) {
+        for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
+            if (!is_due(round, t) || member_for(round, t) >= 0 || phase != (t->in_flight ? 2 : t->sending))
+                continue;
+            int code = t->in_flight ? test_message(round, t) : start_message(round, t);
+            if (code)
+                context_fail(round->context, FAULT_LIBRARY, t->rank, code);
+            if (t->left)
+                round->awaited = t->rank;
+        }
     }
-    return true;
 }
 
 static bool start_remote(struct context *context, struct round *round) {
-    size_t packed_bytes = 0, messages = 0;
+    size_t packed_bytes = 0;
     for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
-        if (member_for(context, round, t) < 0) {
-            packed_bytes += contiguous(t) ? 0 : t->bytes;
-            messages += divide_up(t->bytes, MPI_PIECE);
-        }
+        bool remote = t->left && member_for(round, t) < 0;
+        round->remote += remote;
+        t->room = packed_bytes;
+        packed_bytes += remote && !contiguous(t) ? least(t->bytes, MESSAGE_BYTES) : 0;
     }
-    if (!messages)
-        return true;
-    if (!context->status.network)
+    if (round->remote && !context->network)
         return context_fail(context, FAULT_LIBRARY, -1, 0);
-    wait_suspend(context);
-    char *packed = context_scratch(context, SCRATCH_MESSAGES, packed_bytes);
-    round->requests = context_scratch(context, SCRATCH_REQUESTS, messages * sizeof *round->requests);
-    if (!packed || !round->requests)
-        return false;
-    for (int sending = 0; sending < 2; sending++) { /* receives first, so that messages find them */
-        for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
-            if (t->sending != sending || member_for(context, round, t) >= 0)
-                continue;
-            if (!contiguous(t)) {
-                t->packed = packed;
-                packed += t->bytes;
-            }
-            t->left = 0;
-            if (!start_messages(context, round, t))
-                return false;
-        }
-    }
-    return true;
+    if (round->remote && round->tag == TAG_DATA)
+        context->transport = BY_MPI;
+    char *packed = packed_bytes ? context_scratch(context, SCRATCH_MESSAGES, packed_bytes) : NULL;
+    for (struct transfer *t = round->transfers; packed && t < round->transfers + round->count; t++)
+        t->packed = contiguous(t) ? NULL : packed + t->room;
+    return packed || !packed_bytes;
 }
 
 static uint32_t taken_by(const struct context *context, int member) {
@@ -99,40 +111,17 @@ static bool claim_buffer(struct context *context, int buffer) {
 }
 
 static bool start_local(struct context *context, struct round *round) {
-    size_t sends = 0, room = 0, longest = 0;
-    int latest[2][NODE_RANKS];
-    for (int k = 0; k < round->count; k++) {
-        const struct transfer *t = &round->transfers[k];
-        if (t->left) {
-            latest[t->sending][context->member_of[t->rank]] = -1;
-            sends += t->sending;
-            longest = most(longest, t->sending ? t->bytes : 0);
-        }
-    }
-    for (int k = 0; k < round->count; k++) {
-        struct transfer *t = &round->transfers[k];
-        if (t->left) {
-            int *previous = &latest[t->sending][context->member_of[t->rank]];
-            t->behind = *previous;
-            *previous = k;
-            sends -= t->sending && t->behind >= 0;
-        }
-    }
+    size_t sends = 0, room = 0;
+    for (const struct transfer *t = round->transfers; t < round->transfers + round->count; t++)
+        sends += t->left && t->sending && t->behind < 0 && member_for(round, t) >= 0;
     if (!sends)
         return true;
-    size_t short_bytes = area_channel_bytes(context->member_count), piece_bytes = short_bytes / sends / 32 * 16;
-    struct bulk *bulk = longest > piece_bytes ? context_own_bulk(context) : NULL;
+    size_t piece_bytes = CHANNEL_BYTES / sends / LINE * (LINE / 2);
     round->buffer = context->rounds++ & 1;
-    round->pieces =
-        (char *)context->mine + area_channels_at(context->member_count) + (size_t)round->buffer * short_bytes;
-    if (bulk) {
-        round->pieces = bulk->channels[round->buffer];
-        piece_bytes = CHANNEL_BYTES / sends / LINE * (LINE / 2);
-    }
     for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
-        if (t->left && t->sending) {
+        if (t->left && t->sending && member_for(round, t) >= 0) {
             t->piece_bytes = piece_bytes;
-            t->room = t->behind >= 0 ? round->transfers[t->behind].room : room;
+            t->room = t->behind >= 0 ? round->transfers[t->behind].room : (size_t)round->buffer * CHANNEL_BYTES + room;
             room += t->behind >= 0 ? 0 : 2 * piece_bytes;
         }
     }
@@ -144,10 +133,9 @@ static void send_pieces(struct context *context, const struct round *round, stru
     struct mailbox *mailbox = &context->mine->mailboxes[to];
     while (transfer->left && member->sent - taken_by(context, to) < 2) {
         uint32_t turn = member->sent & 1;
-        char *piece = round->pieces + transfer->room + turn * transfer->piece_bytes;
-        size_t bytes = least(transfer->left, transfer->piece_bytes);
-        cursor_hand_over(piece, &transfer->cursor, bytes, context->travel.streams_to_peers);
-        mailbox->pieces[turn].offset = (uint32_t)(piece - context->members[context->me].arena);
+        size_t offset = transfer->room + turn * transfer->piece_bytes, bytes = least(transfer->left, transfer->piece_bytes);
+        cursor_hand_over(context->mine->channels + offset, &transfer->cursor, bytes, context->copying.streams_to_peers);
+        mailbox->pieces[turn].offset = (uint32_t)offset;
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);
         member->owed[round->buffer] = member->sent;
@@ -163,70 +151,68 @@ static bool receive_pieces(struct context *context, struct transfer *transfer, i
         size_t offset = mailbox->pieces[member->taken & 1].offset, bytes = mailbox->pieces[member->taken & 1].bytes;
         if (transfer->left == transfer->bytes && !step_await(context, from))
             return false;
-        if (bytes > transfer->left || offset + bytes > context->node->arena_bytes)
+        if (bytes > transfer->left || offset + bytes > sizeof context->mine->channels)
             return context_fail(context, FAULT_CORRUPT, member->rank, 0);
-        cursor_unpack(&transfer->cursor, member->arena + offset, bytes);
+        cursor_unpack(&transfer->cursor, context->areas[from]->channels + offset, bytes);
         atomic_store_explicit(&context->mine->mailboxes[from].taken, ++member->taken, memory_order_release);
         transfer->left -= bytes;
     }
     return true;
 }
 
-/* Sets `*awaited` to a rank that is still needed, if there is one, and `*moved` if anything happened. */
-static bool poll_round(struct context *context, struct round *round, int *awaited, bool *moved) {
+static bool poll_round(struct context *context, struct round *round) {
+    if (round->remote)
+        fiber_call_outside(context->fiber, poll_messages, round);
     for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
         size_t before = t->left;
-        if (!before || (t->behind >= 0 && round->transfers[t->behind].left))
+        int member = member_for(round, t);
+        if (member < 0 || !is_due(round, t))
             continue;
         if (t->sending)
-            send_pieces(context, round, t, context->member_of[t->rank]);
-        else if (!receive_pieces(context, t, context->member_of[t->rank]))
+            send_pieces(context, round, t, member);
+        else if (!receive_pieces(context, t, member))
             return false;
-        *moved |= t->left != before;
+        round->moved |= t->left != before;
         if (t->left)
-            *awaited = t->rank;
+            round->awaited = t->rank;
     }
-    for (; round->requests_done < round->request_count; round->requests_done++, *moved = true) {
-        struct message *request = &round->requests[round->requests_done];
-        mpi_status status;
-        int done, code = mpi.Test(&request->handle, &done, &status);
-        if (code)
-            return context_fail(context, FAULT_LIBRARY, request->rank, code);
-        if (!done) {
-            *awaited = *awaited < 0 ? request->rank : *awaited;
-            break;
-        }
+    return !context->status.failure.fault;
+}
+
+/* Transfers in one direction with one rank go one after another. */
+static bool line_up(struct context *context, struct round *round) {
+    int(*latest)[2] = context_scratch(context, SCRATCH_REQUESTS, (size_t)context->size * sizeof *latest);
+    for (int k = 0; latest && k < round->count; k++)
+        latest[round->transfers[k].rank][round->transfers[k].sending] = -1;
+    for (int k = 0; latest && k < round->count; k++) {
+        struct transfer *t = &round->transfers[k];
+        cursor_start(&t->cursor, t->regions);
+        t->packed = NULL;
+        t->in_flight = 0;
+        t->behind = latest[t->rank][t->sending];
+        if ((t->left = t->bytes))
+            latest[t->rank][t->sending] = k;
     }
-    return true;
+    return latest;
 }
 
 static bool run_round(struct context *context, struct round round) {
-    for (struct transfer *t = round.transfers; t < round.transfers + round.count; t++) {
-        cursor_start(&t->cursor, t->regions);
-        t->left = t->bytes;
-        t->packed = NULL;
-    }
-    if (!start_remote(context, &round) || !start_local(context, &round))
+    round.context = context;
+    if (!line_up(context, &round) || !start_remote(context, &round) || !start_local(context, &round))
         return false;
     for (struct waiter waiter = {0};;) {
-        int awaited = -1;
-        bool moved = false;
-        if (!poll_round(context, &round, &awaited, &moved))
+        round.awaited = -1;
+        round.moved = false;
+        if (!poll_round(context, &round))
             return false;
-        if (awaited < 0)
-            break;
-        if (moved)
+        if (round.awaited < 0 && !round.remote)
+            return true;
+        if (round.moved)
             waiter = (struct waiter){0};
-        waiter.polls_mpi = round.requests_done < round.request_count;
-        if (!moved && !wait_turn(context, &waiter, awaited))
+        waiter.polls_mpi = round.remote;
+        if (!round.moved && !wait_turn(context, &waiter, round.awaited))
             return false;
     }
-    for (struct transfer *t = round.transfers; t < round.transfers + round.count; t++)
-        if (t->packed && !t->sending)
-            cursor_unpack(&t->cursor, t->packed, t->bytes);
-    if (round.request_count && round.tag == TAG_DATA)
-        context->transport = BY_MPI;
-    return true;
 }
 
 bool channel_exchange(struct context *context, struct transfer *transfers, int count) {

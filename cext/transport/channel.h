@@ -11,7 +11,9 @@ struct transfer {
     /* For channel.c. */
     struct cursor cursor;
     size_t left, room, piece_bytes;
-    char *packed;
+    char *packed;       /* room for a message, if the transfer is strided */
+    mpi_handle request; /* of the message in flight */
+    size_t in_flight;
     int behind; /* the previous transfer in the same direction with the same rank, or -1 */
 };
 

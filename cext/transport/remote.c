@@ -3,12 +3,14 @@
 #include <errno.h>
 
 #include "base/copy.h"
+#include "core/wait.h"
+#include "node/arena.h"
 #include "os/cma.h"
 #include "os/pool.h"
 #include "os/sigbus.h"
 
 static bool allowed(const struct context *context, int transport) {
-    return context->status.rules.mechanisms >> transport & 1;
+    return context->status.settings.mechanisms >> transport & 1;
 }
 
 /* The driver doesn't notice when the kernel or another process takes a file's pages from their owner, so an attachment
@@ -29,12 +31,12 @@ struct loan remote_lend(struct context *context, const void *start, size_t bytes
     bool pooled = pool_locate(start, bytes, &pool, &offset);
     /* If the program has closed the pool's descriptor, only CMA can stand in for a window. */
     if (pooled && allowed(context, BY_MAPPED) && (allowed(context, BY_CMA) || file_is(&pool, pool.fd))) {
-        window_publish_pool(context->members[context->me].peer->process, &pool);
+        window_publish_pool(arena_process(), &pool);
         loan.transport = BY_MAPPED;
         loan.huge_page = offset / HUGE_PAGE;
     } else if (allowed(context, BY_XPMEM) && (pooled || safe_for_xpmem(context, start, bytes))) {
         loan.transport = BY_XPMEM;
-    } else if (allowed(context, BY_CMA) && !context->travel.avoids_cma) {
+    } else if (allowed(context, BY_CMA) && !context->copying.avoids_cma && !context->cma_failed) {
         loan.transport = BY_CMA;
     }
     return loan;
@@ -163,10 +165,37 @@ static bool by_small_windows(struct context *context, const struct borrowed *bor
     return true;
 }
 
-static bool transfer(struct context *context, const struct borrowed *borrowed, size_t offset,
-                     const struct layout *layout, const struct region *near, bool writing, bool stream) {
+/* The kernel can't pin every kind of memory, and a process may lose its rights after the set-up. Then the lender, which
+ * is waiting for this rank, copies each piece itself. */
+static bool by_relay(struct context *context, int lender, const struct region *near, const struct region *far,
+                     bool writing) {
+    struct area *mine = context->mine;
+    struct cursor here, there;
+    cursor_start(&here, near);
+    cursor_start(&there, far);
+    for (size_t left = near->bytes, bytes; left; left -= bytes) {
+        bytes = least(left, RELAY_BYTES);
+        mine->relay.address = (uintptr_t)cursor_take(&there, &bytes);
+        mine->relay.bytes = bytes;
+        if ((mine->relay.writing = writing))
+            cursor_pack(mine->relayed, &here, bytes);
+        mine->relay.lender = 1 + lender;
+        context->areas[lender]->asked = 1;
+        for (struct waiter waiter = {0}; mine->relay.lender;)
+            if (!wait_turn(context, &waiter, context->members[lender].rank))
+                return false;
+        if (!writing)
+            cursor_unpack(&here, mine->relayed, bytes);
+    }
+    return true;
+}
+
+bool remote_copy(struct context *context, const struct borrowed *borrowed, size_t offset, const struct layout *layout,
+                 const struct region *near, bool writing, bool stream) {
     char *start = borrowed->local ? borrowed->local : (char *)(uintptr_t)borrowed->loan.start;
-    struct region far = {start + offset, near->bytes, *layout};
+    struct region far = region_of(start + offset, near->bytes);
+    if (layout)
+        far.layout = *layout;
     if (!near->bytes)
         return true;
     if (borrowed->local)
@@ -174,7 +203,9 @@ static bool transfer(struct context *context, const struct borrowed *borrowed, s
     if (borrowed->loan.transport != BY_CMA)
         return by_small_windows(context, borrowed, near, &far, writing);
     int pid = context->members[borrowed->member].peer->process->pid;
-    return succeeded(context, borrowed->member, cma_copy(pid, near, &far, writing));
+    int error = cma_copy(pid, near, &far, writing);
+    return error && error != ESRCH ? by_relay(context, borrowed->member, near, &far, writing)
+                                   : succeeded(context, borrowed->member, error);
 }
 
 static inline bool transfer_bytes(struct context *context, const struct borrowed *borrowed, size_t offset, char *near,
@@ -184,8 +215,8 @@ static inline bool transfer_bytes(struct context *context, const struct borrowed
         copy_bytes(writing ? far : near, writing ? near : far, bytes, stream);
         return true;
     }
-    struct region region = {near, bytes, {.run = bytes}};
-    return transfer(context, borrowed, offset, &region.layout, &region, writing, stream);
+    struct region region = region_of(near, bytes);
+    return remote_copy(context, borrowed, offset, NULL, &region, writing, stream);
 }
 
 bool remote_read(struct context *context, const struct borrowed *from, size_t offset, void *to, size_t bytes,
@@ -196,9 +227,4 @@ bool remote_read(struct context *context, const struct borrowed *from, size_t of
 bool remote_write(struct context *context, const struct borrowed *to, size_t offset, const void *from, size_t bytes,
                   bool stream) {
     return transfer_bytes(context, to, offset, (char *)from, bytes, true, stream);
-}
-
-bool remote_read_region(struct context *context, const struct borrowed *from, size_t offset,
-                        const struct layout *layout, const struct region *to, bool stream) {
-    return transfer(context, from, offset, layout, to, false, stream);
 }

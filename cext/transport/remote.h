@@ -41,6 +41,6 @@ bool remote_read(struct context *context, const struct borrowed *from, size_t of
 bool remote_write(struct context *context, const struct borrowed *to, size_t offset, const void *from, size_t bytes,
                   bool stream);
 
-/* Reads strided bytes whose first run is at `offset`. */
-bool remote_read_region(struct context *context, const struct borrowed *from, size_t offset,
-                        const struct layout *layout, const struct region *to, bool stream);
+/* Between a region here and one there, whose first run is at `offset`. With no `layout` that is contiguous. */
+bool remote_copy(struct context *context, const struct borrowed *borrowed, size_t offset, const struct layout *layout,
+                 const struct region *near, bool writing, bool stream);

@@ -25,34 +25,16 @@ bool step_wait_for_all(struct context *context, uint64_t step) {
     return true;
 }
 
-bool step_widen(struct context *context) {
-    struct bulk **bulks = (struct bulk **)(context->sources + context->member_count), *own = context_own_bulk(context);
-    uint64_t offset = own ? (uint64_t)((char *)own - context->members[context->me].arena) : UINT64_MAX;
-    context->sought_bulk = true;
-    if (!step_post_bytes(context, &offset, sizeof offset, true) || !step_await_all(context))
-        return false;
-    for (int k = 0; k < context->member_count; k++) {
-        memcpy(&offset, step_data(context, k), sizeof offset);
-        if (offset == UINT64_MAX)
-            return true;
-        if (offset > context->node->arena_bytes - sizeof(struct bulk))
-            return context_fail(context, FAULT_CORRUPT, context->members[k].rank, 0);
-        bulks[k] = (struct bulk *)(context->members[k].arena + offset);
-    }
-    context->bulks = bulks;
-    return true;
-}
-
 bool step_commit(struct context *context) {
     uint64_t step = context->step;
     context->committed = step + 1;
-    if (atomic_load_explicit(&context->mine->wavering, memory_order_relaxed) == step)
-        atomic_store_explicit(&context->mine->wavering, step - 1, memory_order_relaxed);
-    /* With the fence in waver(): a member either sees all posts before it gives up, or is seen to waver. */
+    if (atomic_load_explicit(&context->mine->overdue, memory_order_relaxed) == step)
+        atomic_store_explicit(&context->mine->overdue, step - 1, memory_order_relaxed);
+    /* With the fence in say_overdue: a member either sees all posts before it gives up, or is seen to be overdue. */
     atomic_thread_fence(memory_order_seq_cst);
     for (int k = 0; k < context->member_count; k++) {
         struct waiter waiter = {.patient = true};
-        while (atomic_load_explicit(&context->areas[k]->wavering, memory_order_relaxed) == step)
+        while (atomic_load_explicit(&context->areas[k]->overdue, memory_order_relaxed) == step)
             if (!wait_turn(context, &waiter, context->members[k].rank))
                 return false;
     }

@@ -13,23 +13,16 @@
 bool step_wait(struct context *context, int member, uint64_t step);
 bool step_wait_for_all(struct context *context, uint64_t step);
 
-/* A step in which the members take their bulk buffers. If all get them, `bulks` is set from then on. */
-bool step_widen(struct context *context);
-
-static inline size_t step_capacity(const struct context *context) { return context->bulks ? OUTBOX_BYTES : FAR_BYTES; }
-
 /* A member's data of the current step, once it has been awaited. */
 static inline const char *step_data(const struct context *context, int member) {
-    return (context->data_in_bulk ? (char *)context->bulks[member] : (char *)context->areas[member]) +
-           context->data_offset;
+    return (char *)context->areas[member] + context->data_offset;
 }
 
-/* Starts a step with room for `bytes` bytes, up to step_capacity, and returns that room. All members pass the same
+/* Starts a step with room for `bytes` bytes, up to OUTBOX_BYTES, and returns that room. All members pass the same
  * `bytes`; one that isn't `writing` needn't wait for the room. NULL after a failure. */
 static inline char *step_begin(struct context *context, size_t bytes, bool writing) {
     uint64_t step = ++context->step, needed = step - SLOTS + 1;
     size_t slot = offsetof(struct area, slots) + step % SLOTS * sizeof(struct slot);
-    context->data_in_bulk = bytes > FAR_BYTES;
     if (bytes <= INLINE_BYTES) {
         context->data_offset = slot + offsetof(struct slot, near);
     } else if (bytes <= FAR_BYTES) {
@@ -38,7 +31,7 @@ static inline char *step_begin(struct context *context, size_t bytes, bool writi
     } else {
         context->outbox = !context->outbox;
         uint64_t *filled = &context->outbox_step[context->outbox];
-        context->data_offset = offsetof(struct bulk, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
+        context->data_offset = offsetof(struct area, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
         if (writing && reached(*filled, needed))
             needed = *filled + 1;
         if (writing)
@@ -95,8 +88,8 @@ static inline bool step_signal(struct context *context) {
 /* Copies to where another core will read next. An ordinary store first has to take the line back from its last reader,
  * which on some CPUs is several times slower than a streaming one. */
 static inline void step_hand_over(const struct context *context, void *to, const void *from, size_t bytes) {
-    copy_bytes(to, from, bytes, context->travel.streams_to_peers);
-    if (context->travel.streams_to_peers)
+    copy_bytes(to, from, bytes, context->copying.streams_to_peers);
+    if (context->copying.streams_to_peers)
         copy_fence();
 }
 

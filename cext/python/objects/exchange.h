@@ -1,4 +1,4 @@
-/* Messages between ranks. First comes a cell of fixed size, with the envelope and, if it fits, the head. On one node
+/* Messages between ranks. First comes an eager message of fixed size, with the envelope and, if it fits, the head. On one node
  * that is a single step. Then longer heads follow, and last the parts.
  *
  * The context is held only within these functions, and they run none of the program's code, so pickling may make
@@ -16,7 +16,7 @@ struct traffic {
     struct ranks to, from;
     const struct message *sent; /* one for each rank if the collective's input is BLOCKS, and else one for all */
     struct message *received;   /* one for each of `from`, clear */
-    size_t cell_bytes;
+    size_t eager_bytes;
 };
 
 /* A round in which each rank sends to one other at most. */
@@ -34,20 +34,20 @@ static inline bool ranks_hold(struct ranks ranks, int rank) {
     return (unsigned)(rank - ranks.first) < (unsigned)ranks.count;
 }
 
-/* A cell in a slot starts beside the flag, so that a number crosses between the cores with it. */
+/* An eager message in a slot starts beside the flag, so that a number crosses between the cores with it. */
 enum { SLOT_ROOM = INLINE_BYTES + FAR_BYTES };
 
-static inline bool cell_holds(size_t cell_bytes, const struct message *message) {
-    return sizeof message->envelope + message->envelope.head_bytes <= cell_bytes;
+static inline bool eager_holds(size_t eager_bytes, const struct message *message) {
+    return sizeof message->envelope + message->envelope.head_bytes <= eager_bytes;
 }
 
-/* The cells. All ranks take part, and on one node any rank may read any other's cell of a round of PAIRS. */
+/* The eager messages. All ranks take part, and on one node any rank may read any other's eager message of a round of PAIRS. */
 bool exchange_open(struct session *session, struct traffic *traffic);
 
-/* The cells of a later round of PAIRS, in which only those take part who send or receive. */
+/* The eager messages of a later round of PAIRS, in which only those take part who send or receive. */
 bool exchange_continue(struct session *session, struct traffic *traffic);
 
-/* What didn't fit the cells. */
+/* What didn't fit the eager messages. */
 bool exchange_finish(struct session *session, struct traffic *traffic);
 
 /* An ordinary call, by the algorithm that the tables choose, as a part of this one. */

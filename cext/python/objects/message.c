@@ -14,7 +14,7 @@ bool message_add_part(struct message *message, enum holder holder, const void *s
             return PyErr_NoMemory();
         message->parts = parts;
     }
-    message->parts[message->envelope.part_count++] = (struct part){{bytes, holder}, (char *)start, Py_NewRef(owner)};
+    message->parts[message->envelope.part_count++] = (struct part){{bytes, holder, 0}, (char *)start, Py_NewRef(owner)};
     return true;
 }
 
@@ -101,7 +101,7 @@ size_t message_bytes(const struct message *message) {
 }
 
 bool message_garbled(void) {
-    return raise_own("MismatchError", "what another rank sent is no object. Every rank must call the same collectives "
+    return RAISE_OWN(ERROR_MISMATCH, "what another rank sent is no object. Every rank must call the same collectives "
                                       "in the same order; ACOLL_CHECK=1 compares the calls across nodes");
 }
 

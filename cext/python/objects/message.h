@@ -2,7 +2,7 @@
  * goes from the memory of the sender's object to that of the receiver's. The head ends in a table of the parts. */
 #pragma once
 #include "python/objects/workspace.h"
-#include "python/state.h"
+#include "python/state/state.h"
 
 /* A run of bytes up to this long fits a slot along with its description. */
 enum { SHORT_BYTES = 2 << 10 };
@@ -25,7 +25,8 @@ struct envelope {
 };
 
 struct part_entry {
-    uint64_t bytes : 62, holder : 2;
+    uint64_t bytes : 46, holder : 2;
+    uint64_t same_as : 16; /* 1 + the number of an earlier buffer of the pickle that this empty one stands for */
 };
 
 struct part {

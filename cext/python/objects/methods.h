@@ -1,5 +1,8 @@
-/* mpi4py's lower-case collectives, as methods of its communicators. */
+/* The lower-case collectives. */
 #pragma once
-#include "python/state.h"
+#include "python/calls/method.h"
 
-extern PyMethodDef object_methods[];
+extern const struct replacement object_methods[];
+
+/* Once, before any of them is called. False after an exception. */
+bool objects_start(void);

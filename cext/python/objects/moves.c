@@ -61,7 +61,7 @@ PyObject *move_objects(struct session *session, int collective, int root, PyObje
         pack_items(session, given, messages);
     else if (sent)
         session_pack(session, given, messages);
-    if (exchange_open(session, &traffic) && exchange_finish(session, &traffic)) {
+    if ((session->begun || !session->error) && exchange_open(session, &traffic) && exchange_finish(session, &traffic)) {
         /* What this rank gives, or else what it gets. */
         for (int k = 0, counts = !session->bytes; counts && k < (sent ? sent : 1); k++)
             session_count(session, &messages[k]);

@@ -1,16 +1,16 @@
-/* What doesn't fit the cells. It goes in stages: the long heads, then every message's first part, then every second.
+/* What doesn't fit the eager messages. It goes in stages: the long heads, then every message's first part, then every second.
  *
  * In a bcast or allgather all ranks know all sizes, so a stage is an ordinary call. Elsewhere only a pair does, and a
  * rank with a short object has left already. So each pair sees to its own bytes. */
 #include "collectives/pairs.h"
-#include "core/wait.h"
 #include "python/objects/exchange.h"
+#include "python/state/hooks.h"
 
 enum { HEADS = -1 };
 
 static struct region piece(const struct traffic *traffic, const struct message *message, int stage) {
     if (stage == HEADS)
-        return region_of(message->head, cell_holds(traffic->cell_bytes, message) ? 0 : message->envelope.head_bytes);
+        return region_of(message->head, eager_holds(traffic->eager_bytes, message) ? 0 : message->envelope.head_bytes);
     if (stage >= (int)message->envelope.part_count)
         return region_of(message->head, 0);
     return region_of(message->parts[stage].start, message->parts[stage].entry.bytes);
@@ -61,7 +61,7 @@ struct link {
 };
 
 static int list_links(struct session *session, const struct traffic *traffic, int stage, struct link *links) {
-    struct context *context = session->binding->context;
+    struct context *context = session->context;
     int count = 0;
     for (int sending = 0; sending < 2; sending++) {
         struct ranks ranks = sending ? traffic->to : traffic->from;
@@ -88,7 +88,7 @@ static bool borrow(struct context *context, const struct link *link) {
 }
 
 static bool by_pairs(struct session *session, const struct traffic *traffic, int stage, struct link *links) {
-    struct context *context = session->binding->context;
+    struct context *context = session->context;
     struct link *end = links + list_links(session, traffic, stage, links);
     struct transfers transfers;
     if (!transfers_open(context, &transfers))
@@ -129,15 +129,15 @@ static bool allocate_heads(struct session *session, const struct traffic *traffi
 }
 
 static bool allocate_parts(struct session *session, const struct traffic *traffic) {
-    struct context *context = session->binding->context;
-    binding_resume(context);
-    for (int k = 0; k < traffic->from.count; k++) {
+    struct context *context = session->context;
+    bool done = true;
+    engine_exit(session->thread);
+    for (int k = 0; done && k < traffic->from.count; k++) {
         int rank = traffic->from.first + k;
-        if (!message_allocate(&traffic->received[k], rank == session->rank ? traffic_sent(traffic, rank) : NULL))
-            return context_fail(context, FAULT_MEMORY, -1, 0);
+        done = message_allocate(&traffic->received[k], rank == session->rank ? traffic_sent(traffic, rank) : NULL);
     }
-    wait_suspend(context);
-    return true;
+    session->thread = engine_enter(false);
+    return done || context_fail(context, FAULT_MEMORY, -1, 0);
 }
 
 struct rest {
@@ -148,7 +148,7 @@ struct rest {
 static inline void measure(const struct traffic *traffic, const struct message *messages, int count,
                            struct rest *rest) {
     for (int k = 0; k < count; k++) {
-        rest->long_heads |= !cell_holds(traffic->cell_bytes, &messages[k]);
+        rest->long_heads |= !eager_holds(traffic->eager_bytes, &messages[k]);
         rest->stages = (int)most((size_t)rest->stages, messages[k].envelope.part_count);
     }
 }
@@ -157,12 +157,12 @@ static bool run_stages(struct session *session, const struct traffic *traffic, s
     void *room =
         workspace_take(&session->workspace, (size_t)(traffic->to.count + traffic->from.count) * sizeof(struct link));
     if (!room || !allocate_heads(session, traffic))
-        return context_fail(session->binding->context, FAULT_MEMORY, -1, 0);
+        return context_fail(session->context, FAULT_MEMORY, -1, 0);
     bool done = (!rest.long_heads || run_stage(session, traffic, HEADS, room)) &&
                 (!rest.stages || allocate_parts(session, traffic));
     for (int stage = 0; done && stage < rest.stages; stage++)
         done = run_stage(session, traffic, stage, room);
-    remote_end_call(session->binding->context);
+    remote_end_call(session->context);
     return done;
 }
 

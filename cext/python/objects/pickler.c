@@ -5,8 +5,25 @@
 static PyObject *pickler, *dumps, *loads, *protocol, *callback, *callback_name, *buffers_name;
 static traverseproc traverse;
 
-/* The message that this thread's innermost dumps is filling. */
-static _Thread_local struct message *filling;
+/* What this thread's innermost dumps is filling. */
+static _Thread_local struct filling {
+    struct message *message;
+    PyObject *numbers; /* a dict with that of each buffer's part, from 1 */
+} *filling;
+
+/* In band, pickle gives one object for a buffer that it meets twice. */
+static bool add_buffer(PyObject *buffer, enum holder holder, const Py_buffer *view, PyObject *owner) {
+    struct message *message = filling->message;
+    size_t count = message->envelope.part_count;
+    PyObject *number = filling->numbers || (filling->numbers = PyDict_New()) ? PyLong_FromSize_t(count + 1) : NULL;
+    PyObject *earlier = number ? PyDict_GetItem(filling->numbers, buffer) : NULL;
+    bool done = number && (earlier || count >= UINT16_MAX || !PyDict_SetItem(filling->numbers, buffer, number)) &&
+                message_add_part(message, holder, view->buf, earlier ? 0 : (size_t)view->len, owner);
+    if (done && earlier)
+        message->parts[count].entry.same_as = (uint16_t)PyLong_AsLong(earlier);
+    Py_XDECREF(number);
+    return done;
+}
 
 /* pickle's buffer_callback. The receiver gives loads the bytes or bytearray that it would have made in band. */
 static PyObject *take_buffer(PyObject *self, PyObject *buffer) {
@@ -19,7 +36,7 @@ static PyObject *take_buffer(PyObject *self, PyObject *buffer) {
     Py_buffer view;
     if (owner && PyObject_GetBuffer(owner, &view, PyBUF_ANY_CONTIGUOUS) == 0) {
         enum holder holder = view.readonly ? HOLDER_BYTES : HOLDER_BYTEARRAY;
-        if (view.len < threshold || message_add_part(filling, holder, view.buf, (size_t)view.len, owner))
+        if (view.len < threshold || add_buffer(buffer, holder, &view, owner))
             in_band = PyBool_FromLong(view.len < threshold);
         PyBuffer_Release(&view);
     }
@@ -48,10 +65,11 @@ static int match_field(PyObject *field, void *state) {
 bool pickler_is_standard(void) { return traverse && traverse(pickler, match_field, &(int){0}); }
 
 static PyObject *dump_out_of_band(PyObject *object, struct message *message) {
-    struct message *outer = filling;
-    filling = message;
+    struct filling *outer = filling, own = {message, NULL};
+    filling = &own;
     PyObject *stream = PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol, callback}, 2, callback_name);
     filling = outer;
+    Py_XDECREF(own.numbers);
     return stream;
 }
 
@@ -72,8 +90,10 @@ static PyObject *load_out_of_band(const struct message *message) {
     PyObject *buffers = PyList_New(count);
     if (!buffers)
         return NULL;
-    for (Py_ssize_t k = 0; k < count; k++)
-        PyList_SetItem(buffers, k, Py_NewRef(message->parts[k].owner));
+    for (Py_ssize_t k = 0; k < count; k++) {
+        Py_ssize_t same_as = message->parts[k].entry.same_as;
+        PyList_SetItem(buffers, k, Py_NewRef(message->parts[same_as && same_as <= k ? same_as - 1 : k].owner));
+    }
     PyObject *object =
         PyObject_Vectorcall(loads, (PyObject *[]){message->parts[count].owner, buffers}, 1, buffers_name);
     Py_DECREF(buffers);

@@ -70,7 +70,7 @@ static enum shortcut try_shortcuts(struct reduction *reduction, const struct mes
  * any rank of an allreduce, and one with a long array. Returns false if that has ended the reduction. */
 static bool open_rounds(struct reduction *reduction, struct traffic *traffic) {
     struct session *session = reduction->session;
-    bool may = reduction->takes_shortcuts && !context_spans_nodes(session->binding->context);
+    bool may = reduction->takes_shortcuts && !context_spans_nodes(session->context);
     bool is_long = may && shortcut_suits(session, traffic->sent);
     reduction->opened = true;
     if (!is_long && !(may && session->collective == ALLREDUCE && session->size <= SHORTCUT_RANKS))
@@ -80,7 +80,7 @@ static bool open_rounds(struct reduction *reduction, struct traffic *traffic) {
     if (!(survey.received = session_messages(session, session->size)) || !exchange_open(session, &survey) ||
         try_shortcuts(reduction, survey.received, is_long) != SHORTCUT_DECLINED)
         return false;
-    traffic->cell_bytes = survey.cell_bytes;
+    traffic->eager_bytes = survey.eager_bytes;
     if (traffic->from.count)
         *traffic->received = survey.received[traffic->from.first];
     return true;
@@ -172,7 +172,7 @@ static bool climb_and_spread(struct reduction *reduction, struct message *receiv
 static PyObject *to_all(struct reduction *reduction, PyObject *given) {
     struct session *session = reduction->session;
     struct message *message = &reduction->partial.message, offered = {0}, received = {0};
-    if (reduction->takes_shortcuts && context_spans_nodes(session->binding->context) && session->bytes >= OFFER_FROM &&
+    if (reduction->takes_shortcuts && context_spans_nodes(session->context) && session->bytes >= OFFER_FROM &&
         shortcut_suits(session, message)) {
         offered = *message;
         *message = (struct message){0};
@@ -229,7 +229,7 @@ PyObject *reduce_objects(struct session *session, PyObject *given) {
     struct reduction reduction = {session, .takes_shortcuts = session->op_number != OP_OTHER};
     int flow = collective_rows[session->collective].flow;
     partial_start(session, &reduction.partial, given);
-    PyObject *result = flow == FLOW_ALL       ? to_all(&reduction, given)
+    PyObject *result = session->error ? NULL : flow == FLOW_ALL       ? to_all(&reduction, given)
                        : flow == FLOW_TO_ROOT ? to_root(&reduction)
                                               : scan(&reduction);
     partial_set(&reduction.partial, NULL);
@@ -251,7 +251,7 @@ PyObject *reduce_gathered(struct session *session, PyObject *given) {
     int flow = collective_rows[session->collective].flow;
     bool scans = flow == FLOW_UP_TO_SELF || flow == FLOW_BELOW_SELF;
     PyObject *items = move_objects(session, flow == FLOW_ALL ? ALLGATHER : GATHER, session->root, given);
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || (session->error && !session->begun))
         return NULL;
     PyObject *result = items && items != Py_None ? fold_items(session, items, scans) : Py_XNewRef(items);
     if (scans) {

@@ -1,16 +1,15 @@
 #include "python/objects/session.h"
 
-#include <stdio.h>
-
 #include "python/objects/codec.h"
 #include "python/objects/pickler.h"
 
 static void write_notice(struct session *session) {
+    static const char *const names[] = COLLECTIVE_NAMES;
     PyObject *kind = PyType_GetName(Py_TYPE(session->error));
     PyObject *cause = kind ? PyUnicode_FromFormat("%.100U: %.400S", kind, session->error) : NULL;
     PyErr_Clear();
     PyObject *text = PyUnicode_FromFormat("rank %d could not do its part in %s(), since it raised %V", session->rank,
-                                          session->name, cause ? cause : kind, "an exception");
+                                          names[session->collective], cause ? cause : kind, "an exception");
     PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
     session->notice = (struct message){{.kind = KIND_NOTICE}, "", NULL};
     if (bytes)
@@ -33,9 +32,8 @@ void session_defer(struct session *session) {
 }
 
 static void heed(struct session *session, const struct message *notice) {
-    char text[4096];
-    snprintf(text, sizeof text, "%.*s", (int)notice->envelope.head_bytes, notice->head);
-    raise_own("PeerLostError", *text ? text : "another rank ran out of memory");
+    int bytes = (int)notice->envelope.head_bytes;
+    RAISE_OWN(ERROR_PEER_LOST, "%.*s%s", bytes, notice->head, bytes ? "" : "another rank ran out of memory");
     session->error = take_exception();
     session->notice = (struct message){notice->envelope, notice->head, NULL};
 }
@@ -85,8 +83,8 @@ struct message *session_messages(struct session *session, int count) {
     struct message *messages = workspace_take(&session->workspace, bytes);
     if (messages)
         return memset(messages, 0, bytes);
-    context_fail(session->binding->context, FAULT_MEMORY, -1, 0);
-    binding_raise(session->binding);
+    context_fail(session->context, FAULT_MEMORY, -1, 0);
+    PyErr_NoMemory();
     return NULL;
 }
 

@@ -1,14 +1,16 @@
 /* One lower-case call on one rank.
  *
- * An exception doesn't end the call. It is put aside, and from then on the rank sends a notice in place of each object.
+ * As in mpi4py, a rank that can't pickle its own object raises alone, and may try again. A later exception doesn't end the call. It is put aside, and from then on the rank sends a notice in place of each object.
  * So the ranks stay in step, and whoever needed that object raises too. Only a failure of the exchange ends it. */
 #pragma once
-#include "python/binding.h"
+#include "engine/communicator.h"
 #include "python/objects/message.h"
 
 struct session {
-    struct binding *binding;
-    const char *name;
+    struct communicator *communicator;
+    struct context *context;
+    PyThreadState *thread; /* while it is in the engine */
+    bool begun;            /* it has been there */
     int collective, root, rank, size;
     PyObject *op;
     int op_number;   /* in OBJECT_OPERATIONS of model/enums.py; OP_OTHER unless it is builtin */

@@ -5,7 +5,7 @@
 #include "base/reduce.h"
 #include "python/objects/codec.h"
 #include "python/objects/exchange.h"
-#include "python/view.h"
+#include "python/buffers/view.h"
 
 /* What np.errstate can make a warning or an error of in a sum. Testing is much cheaper than clearing. */
 enum { TROUBLE = FE_OVERFLOW | FE_INVALID };
@@ -105,7 +105,7 @@ enum shortcut shortcut_short(struct session *session, const struct message *all,
     bool has_numpy = false;
     size_t bytes = 0;
     for (int k = 0; k < session->size; k++) {
-        if (!message_is_native(&all[k]) || all[k].envelope.part_count || !cell_holds(SLOT_ROOM, &all[k]))
+        if (!message_is_native(&all[k]) || all[k].envelope.part_count || !eager_holds(SLOT_ROOM, &all[k]))
             return SHORTCUT_DECLINED;
         has_numpy |= all[k].envelope.kind == KIND_NUMPY;
         bytes += all[k].envelope.head_bytes;
@@ -144,7 +144,7 @@ enum shortcut shortcut_long(struct session *session, const struct message *own, 
     numbers.form.read_only &= sources == 1; /* then the result is a copy, and no op's */
     PyObject *array = sources ? numbers_make(&numbers) : Py_NewRef(Py_None);
     if (!array) {
-        context_fail(session->binding->context, FAULT_MEMORY, -1, 0);
+        context_fail(session->context, FAULT_MEMORY, -1, 0);
         return SHORTCUT_FAILED;
     }
     call.output = sources ? PyArray_DATA((PyArrayObject *)array) : NULL;

@@ -1,0 +1,47 @@
+"""Becomes a program that isn't Python's, with libacoll loaded ahead of its MPI library."""
+
+import mmap
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from acollpy.dropin import programs
+from acollpy.runtime import engine
+
+
+def become(path: str, words: list[str], *, serve: bool) -> NoReturn:
+    """Python has changed some variables and signals, so the program gets those with which this process started."""
+    environment = dict(os.environb)
+    if engine.AVAILABLE:
+        with open("/proc/self/environ", "rb") as file:
+            environment = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
+    if serve and engine.AVAILABLE and _is_reachable(path):
+        environment |= _variables(environment)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(path, words, environment)
+
+
+def _is_reachable(path: str) -> bool:
+    if not os.access(path, os.R_OK):
+        return True
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data[:4] != b"\x7fELF" or data.find(b"libmpi") >= 0 or data.find(b"MPI_Init") < 0:
+            return True
+    if os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK", "0")) == "0":
+        print(f"acoll run: {path} has its MPI library linked in statically, so it runs unchanged.", file=sys.stderr)
+    return False
+
+
+def _variables(before: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """A profiler that is preloaded already stays first. LD_PRELOAD has no way to quote a space."""
+    from acollpy.runtime import rules
+
+    folder = os.path.dirname(os.path.dirname(os.fsencode(__file__)))
+    lists = {b"LD_PRELOAD": os.path.join(folder, b"libacoll.so")}
+    if b" " in folder:
+        lists = {b"LD_PRELOAD": b"libacoll.so", b"LD_LIBRARY_PATH": folder}
+    found = {name: b":".join(filter(None, [before.get(name), value])) for name, value in lists.items()}
+    labels = programs.labels()
+    return found | {b"_ACOLL_RULES": rules.read()[0]} | ({b"_ACOLL_PROGRAMS": programs.as_runs(labels).encode()} if labels else {})

@@ -1,0 +1,9 @@
+/* MPI's collectives: from their arguments to the engine's. */
+#pragma once
+#include "interpose/pass.h"
+
+/* The name's `detail` is the collective. */
+int collectives_serve(struct name *name, uintptr_t *words);
+
+/* For MPI_Comm_idup, whose first word is the parent. */
+int collectives_note_duplicate(struct name *name, uintptr_t *words);

@@ -1,0 +1,10 @@
+/* The node's other processes, whose segments stay attached for all communicators. Any thread may call these. */
+#pragma once
+#include "node/window.h"
+
+/* The area at that place, and its process, which stays until it is released. NULL if that can't be attached. */
+struct area *peer_acquire(const struct place *place, struct peer **peer);
+void peer_release(struct peer *peer);
+
+/* Which of these one-copy mechanisms reach it. Each is tried once. */
+unsigned peer_probe(struct peer *peer, unsigned mechanisms);

@@ -1,0 +1,4 @@
+#pragma once
+#include "python/state/state.h"
+
+extern PyMethodDef describe_functions[];

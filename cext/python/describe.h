@@ -1,4 +1,0 @@
-#pragma once
-#include "python/state.h"
-
-extern PyMethodDef describe_functions[];

@@ -1,5 +1,0 @@
-/* Changes mpi4py's own types, for acollpy/dropin/patching.py. */
-#pragma once
-#include "python/state.h"
-
-extern PyMethodDef patch_functions[];

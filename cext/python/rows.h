@@ -1,5 +1,0 @@
-/* Copying and adding an array's rows by index, for acoll.Halo. */
-#pragma once
-#include "python/state.h"
-
-extern PyMethodDef row_functions[];
