@@ -16,7 +16,9 @@ class ParallelBuild(build_ext):
 
     def get_ext_filename(self, fullname: str) -> str:
         """libacoll is no module of Python's, so its name has no tag."""
-        return fullname.replace(".", "/") + ".so" if fullname.endswith("libacoll") else super().get_ext_filename(fullname)
+        return (
+            fullname.replace(".", "/") + ".so" if fullname.endswith("libacoll") else super().get_ext_filename(fullname)
+        )
 
     def build_extensions(self) -> None:
         in_turn = self.compiler.compile

@@ -99,7 +99,7 @@ struct status {
     bool intercepted;   /* Python takes the calls that are made from Python */
     bool closed;        /* it has been freed, and no call uses it any more */
     int rank, size;
-    const char *name;   /* for errors, if the library has none for it */
+    const char *name; /* for errors, if the library has none for it */
     uint64_t calls;
     struct signature call; /* the current or last one */
     struct failure failure;

@@ -53,5 +53,3 @@ def mpi_name() -> str:
 def host() -> str:
     """Equal for processes under one kernel, in whichever container."""
     return read("/proc/sys/kernel/random/boot_id") or _uname().node
-
-

@@ -80,7 +80,9 @@ def _engine(chosen: settings.Settings) -> Iterator[Row]:
         yield "job", f"{topology.size} ranks on {len(topology.nodes)} node(s){crowding}"
     scope = machine.read("/proc/sys/kernel/yama/ptrace_scope") or "0"
     obstacles = {
-        "xpmem": "xpmem" in chosen.single_copy and (why := engine.lib.xpmem_load()) and f"{engine.ffi.string(why).decode()}. {_XPMEM_HINT}",
+        "xpmem": "xpmem" in chosen.single_copy
+        and (why := engine.lib.xpmem_load())
+        and f"{engine.ffi.string(why).decode()}. {_XPMEM_HINT}",
         "mapped": not engine.lib.machine_shows_processes() and "/proc doesn't show this process.",
         "cma": scope != "0" and _YAMA_HINT.format(scope),
     }

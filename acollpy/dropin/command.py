@@ -40,7 +40,11 @@ def read(words: list[str]) -> Command | str:
         return Command(words)
     if (interpreter := _interpreter_of(path)) is None:
         return path
-    return Command(words) if is_program or not interpreter else _after_python(interpreter[0], [*interpreter[1:], path, *words[1:]])
+    return (
+        Command(words)
+        if is_program or not interpreter
+        else _after_python(interpreter[0], [*interpreter[1:], path, *words[1:]])
+    )
 
 
 def _is_python(path: str) -> bool:

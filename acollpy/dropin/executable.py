@@ -44,4 +44,8 @@ def _variables(before: dict[bytes, bytes]) -> dict[bytes, bytes]:
         lists = {b"LD_PRELOAD": b"libacoll.so", b"LD_LIBRARY_PATH": folder}
     found = {name: b":".join(filter(None, [before.get(name), value])) for name, value in lists.items()}
     labels = programs.labels()
-    return found | {b"_ACOLL_RULES": rules.read()[0]} | ({b"_ACOLL_PROGRAMS": programs.as_runs(labels).encode()} if labels else {})
+    return (
+        found
+        | {b"_ACOLL_RULES": rules.read()[0]}
+        | ({b"_ACOLL_PROGRAMS": programs.as_runs(labels).encode()} if labels else {})
+    )

@@ -32,7 +32,9 @@ def methods_for(cls: type) -> dict[str, Any]:
 @functools.cache
 def _stand_ins() -> dict[str, Any]:
     names = {*vars(MPI.Comm), *vars(MPI.Intracomm)}
-    return {name: method for name in names if name[0] != "_" and (method := calls.stand_in(name, methods.unwrapped(name)))}
+    return {
+        name: method for name in names if name[0] != "_" and (method := calls.stand_in(name, methods.unwrapped(name)))
+    }
 
 
 @functools.cache

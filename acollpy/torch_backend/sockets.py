@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from acollpy.model.request import Request
-from acollpy.torch_backend.meeting import Meeting
 from acollpy.torch_backend.mail import Bytes, check_length, lost, recv_from
+from acollpy.torch_backend.meeting import Meeting
 from acollpy.torch_backend.threads import Sender, ThreadRequest
 
 _HEADER = struct.Struct("qq")  # The tag and the length.

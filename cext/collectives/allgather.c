@@ -80,14 +80,13 @@ static bool by_library(struct context *context, const struct call *call) {
         return true;
     }
     if (!call->receives)
-        return LIBRARY_CALL(context, ALLGATHER, library_input(call->input, own), (int)bytes, byte,
-                            call->output, (int)bytes, byte);
+        return LIBRARY_CALL(context, ALLGATHER, library_input(call->input, own), (int)bytes, byte, call->output,
+                            (int)bytes, byte);
     if (!library_describe(context, call, MPI_PIECE, &out, &in))
         return false;
     if (in.start + in.offsets[context->rank] != call->input)
         copy_bytes(in.start + in.offsets[context->rank], call->input, bytes, false);
-    if (!LIBRARY_CALL(context, ALLGATHERV, (void *)mpi.is.in_place, 0, byte, in.start, in.counts,
-                      in.offsets, byte))
+    if (!LIBRARY_CALL(context, ALLGATHERV, (void *)mpi.is.in_place, 0, byte, in.start, in.counts, in.offsets, byte))
         return false;
     library_unpack(context, call, &in);
     return true;

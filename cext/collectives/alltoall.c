@@ -58,8 +58,7 @@ static bool by_library(struct context *context, const struct call *call) {
     const void *input = library_input(call->input, call->output);
     mpi_handle byte = mpi.is.byte;
     if (call->bytes <= MPI_PIECE)
-        return LIBRARY_CALL(context, ALLTOALL, input, (int)call->bytes, byte, call->output, (int)call->bytes,
-                            byte);
+        return LIBRARY_CALL(context, ALLTOALL, input, (int)call->bytes, byte, call->output, (int)call->bytes, byte);
     char *out = context_scratch(context, SCRATCH_MESSAGES, 2 * size * piece);
     for (size_t done = 0; out && done < call->bytes; done += piece) {
         size_t part = least(piece, call->bytes - done);

@@ -33,7 +33,8 @@ static void write_note(struct context *context, struct note *note, size_t room, 
     ptrdiff_t low, high;
     note->sends = block->bytes;
     note->way = fits ? WAY_IN_NOTE : WAY_BY_CHANNEL;
-    if (may_lend && !block->pieces && (!fits || block->bytes >= LEND_FROM) && layout_span(&block->layout, block->bytes, &low, &high)) {
+    if (may_lend && !block->pieces && (!fits || block->bytes >= LEND_FROM) &&
+        layout_span(&block->layout, block->bytes, &low, &high)) {
         struct loan loan = remote_lend(context, block->start + low, (size_t)(high - low));
         if (worth_lending(loan, block, fits)) {
             note->way = WAY_LENT;

@@ -44,8 +44,8 @@ static bool by_loans(struct context *context, const struct call *call) {
 static bool by_library(struct context *context, const struct call *call) {
     if (!library_suits(context, call))
         return linear_run(context, call);
-    return LIBRARY_CALL(context, GATHER, library_input(call->input, NULL), (int)call->bytes, mpi.is.byte,
-                        call->output, (int)call->bytes, mpi.is.byte, call->root);
+    return LIBRARY_CALL(context, GATHER, library_input(call->input, NULL), (int)call->bytes, mpi.is.byte, call->output,
+                        (int)call->bytes, mpi.is.byte, call->root);
 }
 
 const struct forms gather_forms = {by_segment, by_loans, by_library};

@@ -1,4 +1,5 @@
-/* Any collective from its row alone, as one message for each pair of ranks. It works across nodes, and reductions fold in rank order. The members must have posted a step of the call. */
+/* Any collective from its row alone, as one message for each pair of ranks. It works across nodes, and reductions fold
+ * in rank order. The members must have posted a step of the call. */
 #pragma once
 #include "collectives/forms.h"
 

@@ -66,8 +66,7 @@ static bool by_library(struct context *context, const struct call *call) {
     if (call->bytes * (call->sends ? 1 : (size_t)context->size) > MPI_PIECE)
         return one_root_at_a_time(context, call);
     if (!call->sends)
-        return LIBRARY_CALL(context, REDUCE_SCATTER_BLOCK, input, call->output,
-                            (int)(call->bytes / size), type, op);
+        return LIBRARY_CALL(context, REDUCE_SCATTER_BLOCK, input, call->output, (int)(call->bytes / size), type, op);
     int *counts = context_scratch(context, SCRATCH_REQUESTS, (size_t)context->size * sizeof(int));
     for (int k = 0; counts && k < context->size; k++)
         counts[k] = (int)(call->sends[k].bytes / size);

@@ -71,8 +71,8 @@ struct context {
     bool nonblocking;
     bool own_kernels; /* the library reduces with acoll's kernels */
     mpi_handle library_request;
-    struct fiber *fiber; /* if the call runs on one, a wait yields to whoever drives it */
-    bool moved;          /* it has got further since it was resumed */
+    struct fiber *fiber;  /* if the call runs on one, a wait yields to whoever drives it */
+    bool moved;           /* it has got further since it was resumed */
     _Atomic bool is_late; /* its wait deserves a warning */
 
     struct status status;

@@ -21,7 +21,8 @@ static int read_mark(const struct context *context, enum mark mark, int rank) {
 /* MPI has no id for a communicator that is equal on all ranks, so the topic is its group. The mark holds the count of
  * nonblocking calls, and some bits of the handle, which is equal wherever the ranks have made communicators alike. */
 static uint8_t own_value(const struct context *context) {
-    mpi_handle comm = context->status.comm, label = mpi.is.handle_bytes == 4 || !mpi.Comm_c2f ? comm : (mpi_handle)mpi.Comm_c2f(comm);
+    mpi_handle comm = context->status.comm,
+               label = mpi.is.handle_bytes == 4 || !mpi.Comm_c2f ? comm : (mpi_handle)mpi.Comm_c2f(comm);
     return (uint8_t)(label << 3 | (context->survey->posted & 7));
 }
 
@@ -46,10 +47,11 @@ static void hint(struct context *context) {
         unseen = k != context->rank && read_mark(context, MARK_PRESENT, k) < 0 ? k : unseen;
     }
     if (unseen >= 0 && !all_have_met)
-        fprintf(stderr,
-                "acoll: rank %d has waited %d s in a first collective, and can't tell whether rank %d runs under acoll. "
-                "If the job hangs, the likely cause is that some of its programs didn't start with `acoll run`.\n",
-                mpi.world_rank, HINT_AFTER, context->survey->world_ranks[unseen]);
+        fprintf(
+            stderr,
+            "acoll: rank %d has waited %d s in a first collective, and can't tell whether rank %d runs under acoll. "
+            "If the job hangs, the likely cause is that some of its programs didn't start with `acoll run`.\n",
+            mpi.world_rank, HINT_AFTER, context->survey->world_ranks[unseen]);
 }
 
 bool survey_look(struct context *context, double seconds) {
@@ -61,10 +63,10 @@ bool survey_look(struct context *context, double seconds) {
         int theirs = k == context->rank ? own : read_mark(context, MARK_WAITS, k);
         bool left = k != context->rank && read_mark(context, MARK_LEFT, k) >= 0;
         /* One that did arrive has left because of another, or because it timed out, as this rank will. */
-        int found = left && theirs < 0                                      ? FAULT_LEFT
+        int found = left && theirs < 0                                         ? FAULT_LEFT
                     : theirs >= 0 && theirs != own && (theirs ^ own) >> 3 == 0 ? FAULT_ORDER
-                    : left && !context->status.settings.timeout             ? FAULT_GAVE_UP
-                                                                            : FAULT_NONE;
+                    : left && !context->status.settings.timeout                ? FAULT_GAVE_UP
+                                                                               : FAULT_NONE;
         if (found && (!fault || found == FAULT_LEFT)) {
             fault = found;
             rank = k;

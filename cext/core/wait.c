@@ -90,8 +90,8 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
         /* What the library carries may arrive after its sender has gone. */
         if (suspect || !(absent || (rank == awaited && !waiter->polls_mpi)))
             continue;
-        if (left ||
-            (k != context->me && context->watches_processes && process_is_gone(context->members[k].peer->process->pid))) {
+        if (left || (k != context->me && context->watches_processes &&
+                     process_is_gone(context->members[k].peer->process->pid))) {
             suspect = rank + 1;
             fault = left ? FAULT_LEFT : FAULT_DIED;
         }

@@ -25,7 +25,9 @@ bool wait_turn(struct context *context, struct waiter *waiter, int rank);
  * around is due. `status` may be NULL. */
 bool wait_pause(struct waiter *waiter, const struct status *status);
 
-static inline double wait_seconds(const struct waiter *waiter) { return (double)(waiter->last - waiter->started) * 1e-9; }
+static inline double wait_seconds(const struct waiter *waiter) {
+    return (double)(waiter->last - waiter->started) * 1e-9;
+}
 
 /* What wait_hooks.attend does where there is no host language. */
 bool wait_print(const char *warning);

@@ -74,11 +74,14 @@ PER_ROW void measure(struct prepared *p, const struct row *row, size_t block, si
 PER_ROW void point(struct prepared *p, const struct row *row, int rank, int size) {
     struct call *call = &p->call;
     bool gathers_in_place = p->in_place && row->in_place == IN_PLACE_OWN_BLOCK;
-    bool sends = p->has_input && !gathers_in_place, receives = p->has_output && !(p->in_place && row->in_place == IN_PLACE_STAYS);
+    bool sends = p->has_input && !gathers_in_place,
+         receives = p->has_output && !(p->in_place && row->in_place == IN_PLACE_STAYS);
     call->sends = sends && (shape_has_parts(row->input) || row->input == SHAPE_SLICES) ? p->regions : NULL;
     call->receives = receives && shape_has_parts(row->output) ? p->regions + size : NULL;
     if (row->size == SIZE_NONE) {
-        call->own = row->input == SHAPE_ONE && sends ? &p->input : row->output == SHAPE_ONE && receives ? &p->output : NULL;
+        call->own = row->input == SHAPE_ONE && sends       ? &p->input
+                    : row->output == SHAPE_ONE && receives ? &p->output
+                                                           : NULL;
         return;
     }
     call->input = sends ? p->input.start : NULL;
@@ -96,12 +99,15 @@ PER_ROW void point(struct prepared *p, const struct row *row, int rank, int size
         region_set(&p->regions[k], (char *)next, p->arguments.slices[k]);
 }
 
-void arguments_point(struct prepared *prepared, int rank, int size) { point(prepared, row_of(&prepared->call), rank, size); }
+void arguments_point(struct prepared *prepared, int rank, int size) {
+    point(prepared, row_of(&prepared->call), rank, size);
+}
 
 static bool is_own_block(const struct region *one, const struct region *whole, const struct region *parts, size_t pitch,
                          int rank) {
     const struct region *other = parts ? &parts[rank] : whole;
-    return !one->layout.depth && !other->layout.depth && one->start == other->start + (parts ? 0 : (size_t)rank * pitch);
+    return !one->layout.depth && !other->layout.depth &&
+           one->start == other->start + (parts ? 0 : (size_t)rank * pitch);
 }
 
 /* Recognises a call in place that was spelled with two buffers. */
@@ -127,7 +133,8 @@ static bool separate(struct prepared *p, int rank, int size, size_t block) {
             bool strided = a->layout.depth || b->layout.depth;
             if ((p->sets_aside = strided || overlap(a->start, a->bytes, b->start, b->bytes)))
                 return strided || p->arguments.as_mpi ||
-                       error_set(ERROR_VALUE, "sbuf and rbuf overlap in part; pass separate buffers, or MPI.IN_PLACE as sbuf");
+                       error_set(ERROR_VALUE,
+                                 "sbuf and rbuf overlap in part; pass separate buffers, or MPI.IN_PLACE as sbuf");
         }
     }
     return true;
@@ -137,8 +144,9 @@ static enum fitness refuse_room(struct prepared *p, size_t sent, size_t room, in
     const struct row *row = row_of(&p->call);
     size_t blocks = row->output == SHAPE_BLOCKS ? (size_t)size : 1;
     p->call.bytes = sent;
-    error_set(ERROR_VALUE, "rbuf is too %s: it has %zu bytes%s, and sbuf calls for %zu", room < sent ? "small" : "large",
-              room * blocks, shape_has_parts(row->output) ? " for this rank's own block" : "", sent * blocks);
+    error_set(ERROR_VALUE, "rbuf is too %s: it has %zu bytes%s, and sbuf calls for %zu",
+              room < sent ? "small" : "large", room * blocks,
+              shape_has_parts(row->output) ? " for this rank's own block" : "", sent * blocks);
     return row->reduces ? UNFIT : TOO_LONG;
 }
 
@@ -167,11 +175,14 @@ PER_ROW enum fitness prepare(const struct row *row, struct prepared *p, int rank
     if (row->input != SHAPE_TYPES)
         p->question.element = (typed->parts ? typed->parts : &typed->whole)->type->element;
     size_t sent = p->has_input ? lay_out(send, row->input, size, &p->input, p->regions, &p->touches[0]) : 0;
-    size_t received = p->has_output ? lay_out(receive, row->output, size, &p->output, p->regions ? p->regions + size : NULL, &p->touches[1]) : 0;
+    size_t received = p->has_output ? lay_out(receive, row->output, size, &p->output,
+                                              p->regions ? p->regions + size : NULL, &p->touches[1])
+                                    : 0;
     if (row->reduces)
         choose_kernel(p, sent);
 
-    size_t block = p->has_input ? own_bytes(a, send, row->input, rank, size) : own_bytes(a, receive, row->output, rank, size);
+    size_t block =
+        p->has_input ? own_bytes(a, send, row->input, rank, size) : own_bytes(a, receive, row->output, rank, size);
     p->pitch = p->has_input && p->has_output && !shares ? own_bytes(a, receive, row->output, rank, size) : block;
     /* Libraries let a block be shorter than the room for it, and leave the rest of that room alone. */
     if (block != p->pitch && (block > p->pitch || !a->as_mpi || row->reduces))
@@ -181,7 +192,8 @@ PER_ROW enum fitness prepare(const struct row *row, struct prepared *p, int rank
     point(p, row, rank, size);
     if (shares) {
         p->sets_aside = shape_has_parts(row->input);
-    } else if (p->touches[0].start < p->touches[1].end && p->touches[1].start < p->touches[0].end && call->op != OP_OTHER) {
+    } else if (p->touches[0].start < p->touches[1].end && p->touches[1].start < p->touches[0].end &&
+               call->op != OP_OTHER) {
         if (!separate(p, rank, size, block))
             return UNFIT;
         arguments_point(p, rank, size);

@@ -6,7 +6,8 @@
 #include "mpi/datatype.h"
 #include "os/maps.h"
 
-/* One buffer. It has a part for each rank if its shape is COUNTS or TYPES. Without either, the rank has no such side. */
+/* One buffer. It has a part for each rank if its shape is COUNTS or TYPES. Without either, the rank has no such side.
+ */
 struct side {
     struct items whole;
     const struct items *parts;
@@ -53,7 +54,7 @@ struct prepared {
 };
 
 enum fitness {
-    UNFIT,   /* after an error */
+    UNFIT,    /* after an error */
     TOO_LONG, /* the same, but only since the rank has no room for its own block; the library's error is for that */
     FIT,
 };

@@ -67,14 +67,15 @@ static bool needs_order(const struct context *context, const struct question *qu
 static bool can_run(const struct context *context, const struct question *question, const struct rule *rule) {
     if (context->size == 1 || rule->choice.method != METHOD_LIBRARY)
         return context->size == 1 || !context_spans_nodes(context);
-    bool forced = rule->flags >> RULE_FORCED & 1, halves = is_reduction(question->collective) && element_is_half(question->element);
+    bool forced = rule->flags >> RULE_FORCED & 1,
+         halves = is_reduction(question->collective) && element_is_half(question->element);
     return context->status.comm && !needs_order(context, question) && !(forced ? halves : library_differs(question));
 }
 
 static bool applies(const struct context *context, const struct question *question, const struct rule *rule,
                     struct answer *answer) {
-    if (rule->collective != question->collective || context->size < rule->min_ranks || context->size > rule->max_ranks ||
-        rule->nodes == (context_spans_nodes(context) ? 1 : 2))
+    if (rule->collective != question->collective || context->size < rule->min_ranks ||
+        context->size > rule->max_ranks || rule->nodes == (context_spans_nodes(context) ? 1 : 2))
         return false;
     if (question->nbytes < rule->low)
         answer->high = least(answer->high, rule->low - 1);
@@ -83,8 +84,8 @@ static bool applies(const struct context *context, const struct question *questi
     return question->nbytes >= rule->low && question->nbytes <= rule->high;
 }
 
-static enum verdict try_rule(struct communicator *communicator, const struct question *question, const struct rule *rule,
-                             struct answer *answer) {
+static enum verdict try_rule(struct communicator *communicator, const struct question *question,
+                             const struct rule *rule, struct answer *answer) {
     bool forced = rule->flags >> RULE_FORCED & 1, native = rule->choice.method != METHOD_SCHEDULE;
     const char *name = rule->choice.counter->algorithm;
     if (native && can_run(&communicator->context, question, rule)) {
@@ -116,10 +117,10 @@ bool choice_decide(struct communicator *communicator, const struct question *que
     }
     if (verdict != VERDICT_NONE)
         return verdict == VERDICT_GIVEN;
-    answer->choice = question->op == OP_OTHER           ? choice_of_library(question)
-                     : !context_spans_nodes(context)    ? standby(SEGMENT, question->collective)
+    answer->choice = question->op == OP_OTHER         ? choice_of_library(question)
+                     : !context_spans_nodes(context)  ? standby(SEGMENT, question->collective)
                      : needs_order(context, question) ? standby(IN_ORDER, question->collective)
-                                                        : choice_of_library(question);
+                                                      : choice_of_library(question);
     return true;
 }
 
@@ -136,13 +137,15 @@ static const struct choice *find_anew(struct communicator *communicator, const s
     if (fresh || answers->epoch != now)
         answers->count = answers->next = 0;
     answers->epoch = now;
-    answers->list[answers->count < ANSWERS ? answers->count++ : answers->next++ % ANSWERS] = (struct remembered){
-        answer.low, answer.high, question->algorithm_id, question->element, question->op, answer.by_root ? question->root : -1,
-        answer.choice};
+    answers->list[answers->count < ANSWERS ? answers->count++ : answers->next++ % ANSWERS] =
+        (struct remembered){answer.low,        answer.high,  question->algorithm_id,
+                            question->element, question->op, answer.by_root ? question->root : -1,
+                            answer.choice};
     return answer.choice;
 }
 
-HOT const struct choice *choice_find(struct communicator *communicator, const struct question *question, bool nonblocking) {
+HOT const struct choice *choice_find(struct communicator *communicator, const struct question *question,
+                                     bool nonblocking) {
     struct answers **place = &communicator->answers[nonblocking][question->collective];
     unsigned count = *place && (*place)->epoch == epoch + communicator->epoch ? (*place)->count : 0;
     for (unsigned k = 0; k < count; k++) {

@@ -8,8 +8,8 @@ enum verdict { VERDICT_ERROR, VERDICT_NONE, VERDICT_GIVEN };
 /* The host language's part, which runs on the caller's thread before a call is queued. Given the `name` in a table's
  * rule, it builds that schedule, unless it can't run there. With none, it answers for what forces an algorithm, or for
  * the selector. It may narrow the answer whatever its verdict. */
-extern enum verdict (*choice_asker)(struct communicator *communicator, const struct question *question, const char *name,
-                                    struct answer *answer);
+extern enum verdict (*choice_asker)(struct communicator *communicator, const struct question *question,
+                                    const char *name, struct answer *answer);
 
 /* choice_decide, from memory if it can be, on a communicator that is set up. NULL after an error. */
 const struct choice *choice_find(struct communicator *communicator, const struct question *question, bool nonblocking);

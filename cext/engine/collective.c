@@ -40,9 +40,8 @@ HOT void collective_exit(struct communicator *communicator) {
 
 /* Whether the program's own call is what the choice comes to. */
 static bool may_pass(const struct context *context, const struct prepared *p, const struct choice *choice) {
-    return p->call.op == OP_OTHER ||
-           (choice->method == METHOD_LIBRARY && p->arguments.as_mpi && !choice->own_kernels && p->call.op != OP_AVG &&
-            context->size > 1 && library_suits(context, &p->call));
+    return p->call.op == OP_OTHER || (choice->method == METHOD_LIBRARY && p->arguments.as_mpi && !choice->own_kernels &&
+                                      p->call.op != OP_AVG && context->size > 1 && library_suits(context, &p->call));
 }
 
 static bool is_on_gpu(const struct prepared *p) {
@@ -72,7 +71,8 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
     const struct choice *choice = *chosen = choice_find(communicator, &p->question, false);
     if (!choice)
         return OUTCOME_ERROR;
-    if (communicator->has_gpus && p->call.op != OP_OTHER && p->call.collective != BARRIER && !avoid_gpus(context, p, &choice))
+    if (communicator->has_gpus && p->call.op != OP_OTHER && p->call.collective != BARRIER &&
+        !avoid_gpus(context, p, &choice))
         return words_for_failure(context);
     if (!choice && p->arguments.as_mpi)
         return pass(p);
@@ -97,7 +97,8 @@ HOT enum outcome collective_run(struct communicator *communicator, struct prepar
     if (outcome != OUTCOME_DONE)
         return outcome == OUTCOME_PASSED ? pass(prepared) : outcome;
     if (fitness == TOO_LONG) {
-        prepared->call = (struct call){prepared->call.collective, TYPE_OTHER, OP_OTHER, prepared->call.root, .bytes = prepared->call.bytes};
+        prepared->call = (struct call){prepared->call.collective, TYPE_OTHER, OP_OTHER, prepared->call.root,
+                                       .bytes = prepared->call.bytes};
         prepared->question.op = OP_OTHER;
     }
     outcome = run(communicator, prepared, &choice);
@@ -109,7 +110,9 @@ HOT enum outcome collective_run(struct communicator *communicator, struct prepar
 
 static struct posted *posted_of(struct request *request) { return (struct posted *)request; }
 
-static bool is_detached(const struct posted *posted) { return posted->request.context != &posted->communicator->context; }
+static bool is_detached(const struct posted *posted) {
+    return posted->request.context != &posted->communicator->context;
+}
 
 static bool run_posted(struct request *request) {
     struct posted *posted = posted_of(request);
@@ -201,7 +204,8 @@ bool collective_post_turn(struct communicator *communicator, struct posted *post
 }
 
 static bool needs_order(struct communicator *communicator, const struct question *question) {
-    if (communicator->context.size <= 2 || !is_reduction(question->collective) || !rules_order_matters(question->element, question->op))
+    if (communicator->context.size <= 2 || !is_reduction(question->collective) ||
+        !rules_order_matters(question->element, question->op))
         return false;
     if (communicator->standing != STANDING_NEW)
         return communicator->context.status.settings.reproducible;
@@ -221,14 +225,17 @@ static enum outcome run_at_once(struct communicator *communicator, struct posted
 }
 
 /* The library's, unless the engine has a thread for it on every rank. NULL after an error. */
-static const struct choice *choose_for_request(struct communicator *communicator, const struct question *question, bool as_mpi) {
+static const struct choice *choose_for_request(struct communicator *communicator, const struct question *question,
+                                               bool as_mpi) {
     bool ready = communicator->standing == STANDING_READY, broken = communicator->context.status.failure.fault;
     if (broken || !ready || (as_mpi && communicator->has_gpus) || (!communicator->threads && !question->algorithm))
         return choice_of_library(question);
     const struct choice *choice = choice_find(communicator, question, true);
     if (choice && !communicator->threads && choice->method != METHOD_LIBRARY)
-        return error_set(ERROR_VALUE, "a nonblocking call can't run '%s' here: MPI was initialised below THREAD_MULTIPLE",
-                         choice->counter->algorithm), NULL;
+        return error_set(ERROR_VALUE,
+                         "a nonblocking call can't run '%s' here: MPI was initialised below THREAD_MULTIPLE",
+                         choice->counter->algorithm),
+               NULL;
     return choice;
 }
 

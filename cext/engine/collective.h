@@ -29,7 +29,7 @@ struct posted {
     struct grequest *grequest;
     struct error *error;
     bool unmatched;
-    bool uses_handle; /* the program's communicator must outlast it */
+    bool uses_handle;                  /* the program's communicator must outlast it */
     void (*finished)(struct posted *); /* if set, it is called in the place of setting `done` */
     _Atomic bool done;                 /* the engine touches it no more */
     struct prepared prepared;

@@ -28,13 +28,13 @@ struct communicator {
     _Atomic unsigned epoch;
     struct answers *answers[2][COLLECTIVES];
 
-    unsigned posted;         /* nonblocking calls before its set-up */
-    bool duplicating;        /* an MPI_Comm_idup of it has come before its set-up */
-    _Atomic int in_library;  /* requests that need the program's handle */
+    unsigned posted;        /* nonblocking calls before its set-up */
+    bool duplicating;       /* an MPI_Comm_idup of it has come before its set-up */
+    _Atomic int in_library; /* requests that need the program's handle */
     _Atomic bool freed;
-    _Atomic int references;  /* to this structure */
+    _Atomic int references; /* to this structure */
     struct access access;
-    pthread_mutex_t turn;    /* recursive; threads take it for lower-case calls, and for any call if it has one rank */
+    pthread_mutex_t turn; /* recursive; threads take it for lower-case calls, and for any call if it has one rank */
     struct communicator *next, *previous;
 };
 

@@ -92,8 +92,9 @@ bool compare_flags(struct context *context, bool *flag) {
     }
     for (int distance = 1, size = context->size; flags && distance < size; distance *= 2) {
         struct region out = region_of(flags, 1), in = region_of(flags + 1, 1);
-        struct transfer both[] = {{.rank = (context->rank + distance) % size, .sending = true, .bytes = 1, .regions = &out},
-                                  {.rank = (context->rank + size - distance) % size, .bytes = 1, .regions = &in}};
+        struct transfer both[] = {
+            {.rank = (context->rank + distance) % size, .sending = true, .bytes = 1, .regions = &out},
+            {.rank = (context->rank + size - distance) % size, .bytes = 1, .regions = &in}};
         flags[0] = *flag;
         if (!channel_exchange_aside(context, both, 2))
             return false;

@@ -57,7 +57,9 @@ bool engine_start(void) {
     return runs;
 }
 
-static bool is_quiet(void *unused, const struct waiter *waiter) { return (void)unused, (void)waiter, !requests_in_flight(); }
+static bool is_quiet(void *unused, const struct waiter *waiter) {
+    return (void)unused, (void)waiter, !requests_in_flight();
+}
 
 void engine_finish_requests(double seconds) {
     uint64_t started = now_ns();

@@ -1,5 +1,6 @@
 /* The library's communicators for messages between nodes. Libraries have few, so a process keeps its largest, and every
- * communicator within that shares it. Each rank takes its messages for one communicator under tags of its own choice. */
+ * communicator within that shares it. Each rank takes its messages for one communicator under tags of its own choice.
+ */
 #pragma once
 #include "core/context.h"
 

@@ -23,7 +23,8 @@ static inline bool run_call(const struct job *job, const struct call *call) {
     if (call->op >= OP_LAND && call->op <= OP_LXOR && !job->prepared->arguments.as_mpi &&
         call_source_count(call, context->rank, context->size) == 1) {
         struct region result = call_received(call, context->rank, 0);
-        reduce_pair(result.start, result.start, result.start, result.bytes / element_bytes[call->element], call->element, OP_LOR);
+        reduce_pair(result.start, result.start, result.start, result.bytes / element_bytes[call->element],
+                    call->element, OP_LOR);
     }
     return true;
 }
@@ -61,7 +62,8 @@ static size_t copy_piece(struct block block, size_t done, size_t piece, char *fl
 
 /* Where a single block's piece can be used as it lies, or NULL. */
 static char *lies_flat(struct block block, int count, size_t done) {
-    return count == 1 && !block.region->layout.depth && block.bytes > done ? block.region->start + block.offset + done : NULL;
+    return count == 1 && !block.region->layout.depth && block.bytes > done ? block.region->start + block.offset + done
+                                                                           : NULL;
 }
 
 /* In place, a pass overwrites only bytes that it has packed. */
@@ -70,7 +72,10 @@ static bool run_pass(const struct job *job, size_t done, size_t piece, struct re
     const struct row *row = row_of(&p->call);
     int rank = job->context->rank, size = job->context->size;
     bool keeps_own = p->in_place && row_is_rooted(row) && !row->reduces && row->in_place != IN_PLACE_ALWAYS;
-    int inputs = !p->call.input && !p->call.sends ? 0 : row->in_place == IN_PLACE_ALWAYS ? p->has_input : row->input == SHAPE_ONE ? 1 : size;
+    int inputs = !p->call.input && !p->call.sends   ? 0
+                 : row->in_place == IN_PLACE_ALWAYS ? p->has_input
+                 : row->input == SHAPE_ONE          ? 1
+                                                    : size;
     int outputs = !p->has_output || (keeps_own && row->output == SHAPE_ONE) ? 0 : row->output == SHAPE_ONE ? 1 : size;
     char *input = inputs ? lies_flat(input_block(p, rank, 0), inputs, done) : NULL;
     char *output = outputs ? lies_flat(output_block(p, 0), outputs, done) : NULL, *next = room;
@@ -78,7 +83,8 @@ static bool run_pass(const struct job *job, size_t done, size_t piece, struct re
     call.bytes = row_is_regular(row) ? part_of(call.bytes, done, piece) : 0;
     call.input = input ? input : inputs ? next : NULL;
     for (int k = 0; k < inputs; k++) {
-        regions[k] = region_of(input ? input : next, copy_piece(input_block(p, rank, k), done, piece, input ? NULL : next, true));
+        regions[k] = region_of(input ? input : next,
+                               copy_piece(input_block(p, rank, k), done, piece, input ? NULL : next, true));
         next += input ? 0 : regions[k].bytes;
         call.bytes += call.sends ? regions[k].bytes : 0;
     }
@@ -115,11 +121,13 @@ static bool run_passes(const struct job *job, bool whole) {
     for (size_t k = 0; counted && k < size; k++)
         longest = most(longest, counted[k].bytes);
     size_t piece = whole ? longest + 1 : most(LEAST_PIECE, PASS_BYTES / blocks / LINE * LINE);
-    struct region *regions = context_scratch(job->context, SCRATCH_PACKED,
-                                             round_up(2 * size * sizeof *regions, LINE) + 2 * least(all, blocks * piece) + LINE);
+    struct region *regions =
+        context_scratch(job->context, SCRATCH_PACKED,
+                        round_up(2 * size * sizeof *regions, LINE) + 2 * least(all, blocks * piece) + LINE);
     size_t done = 0;
     do {
-        if (!regions || !run_pass(job, done, piece, regions, (char *)regions + round_up(2 * size * sizeof *regions, LINE)))
+        if (!regions ||
+            !run_pass(job, done, piece, regions, (char *)regions + round_up(2 * size * sizeof *regions, LINE)))
             return false;
     } while ((done += piece) < longest);
     return true;
@@ -154,7 +162,8 @@ __attribute__((noinline)) static bool run_with_care(const struct job *job) {
     p->in_place |= p->own_first;
     arguments_point(p, context->rank, context->size);
     bool is_long = !job->detached && largest_side(&p->call, context->size) > ONE_PASS_BYTES, packs = p->packs;
-    if (is_long && context->size > 1 && !(dispatch_open(context, &p->call, job->choice) && compare_flags(context, &packs)))
+    if (is_long && context->size > 1 &&
+        !(dispatch_open(context, &p->call, job->choice) && compare_flags(context, &packs)))
         return false;
     return packs ? run_passes(job, !is_long) : run_call(job, &p->call);
 }

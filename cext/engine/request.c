@@ -230,8 +230,8 @@ static bool attend(void) {
     return wait_hooks.attend(*warning.text ? warning.text : NULL);
 }
 
-HOT enum waited requests_wait(bool (*is_over)(void *, const struct waiter *), void *argument, const struct status *status,
-                              double seconds) {
+HOT enum waited requests_wait(bool (*is_over)(void *, const struct waiter *), void *argument,
+                              const struct status *status, double seconds) {
     uint64_t started = seconds < INFINITY ? now_ns() : 0;
     for (struct waiter waiter = {0}; !is_over(argument, &waiter);) {
         if (requests_drive())

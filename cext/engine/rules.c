@@ -41,14 +41,16 @@ bool rules_library_differs(int element, int op) {
         return element != TYPE_BOOL;
     if (op == OP_PROD && element >= TYPE_COMPLEX64 && element < TYPE_OTHER) /* C's product recovers infinities */
         return true;
-    return (op == OP_SUM || op == OP_PROD) && element >= TYPE_INT8 && element <= TYPE_UINT16; /* vector code saturates */
+    return (op == OP_SUM || op == OP_PROD) && element >= TYPE_INT8 &&
+           element <= TYPE_UINT16; /* vector code saturates */
 }
 
 static bool parse_rule(char *line, struct rule *rule) {
     int name = 0, name_end = 0;
     *rule = (struct rule){0};
     sscanf(line, "%d %zu %zu %d %d %d %u %d %u %n%*s%n", &rule->collective, &rule->low, &rule->high, &rule->min_ranks,
-           &rule->max_ranks, &rule->nodes, &rule->flags, &rule->choice.method, &rule->choice.fingerprint, &name, &name_end);
+           &rule->max_ranks, &rule->nodes, &rule->flags, &rule->choice.method, &rule->choice.fingerprint, &name,
+           &name_end);
     if (!name_end || !line[name_end] || (unsigned)rule->collective >= COLLECTIVES || !(rule->flags >> RULE_HOST & 1))
         return false;
     line[name_end] = 0;

@@ -203,7 +203,8 @@ static bool join_members(struct setup *setup, unsigned *mechanisms) {
         return true;
     if (verdict)
         verdict |= peer_probe(context->members[step_ahead(context, 1)].peer,
-                              setup->tickets->mechanisms & (1u << BY_XPMEM | (context->watches_processes ? 1u << BY_CMA | 1u << BY_MAPPED : 0)));
+                              setup->tickets->mechanisms &
+                                  (1u << BY_XPMEM | (context->watches_processes ? 1u << BY_CMA | 1u << BY_MAPPED : 0)));
     struct slot *slot = &context->mine->slots[++context->step % SLOTS];
     *slot->near = (char)verdict;
     step_post(context);
@@ -275,9 +276,10 @@ static bool connect_ranks(struct setup *setup) {
     context->status.settings.mechanisms = mechanisms;
     if (!context_spans_nodes(context))
         return network_release(&communicator->access, true), true;
-    return context->status.comm ? join_network(setup)
-                                : error_set(ERROR_OTHER, "without an MPI launcher, all ranks must be able to share memory, "
-                                                         "and these can't");
+    return context->status.comm
+               ? join_network(setup)
+               : error_set(ERROR_OTHER, "without an MPI launcher, all ranks must be able to share memory, "
+                                        "and these can't");
 }
 
 /* The library's nonblocking form lets the wait warn, time out and be interrupted. But Open MPI mixes it up with those
@@ -285,7 +287,10 @@ static bool connect_ranks(struct setup *setup) {
 HOT bool setup_run(struct communicator *communicator, const struct exchange *exchange) {
     struct context *context = &communicator->context;
     struct survey survey = {.posted = communicator->posted};
-    struct setup setup = {communicator, context, exchange ? exchange : &by_library, .own = rules_own(context->rank == 0),
+    struct setup setup = {communicator,
+                          context,
+                          exchange ? exchange : &by_library,
+                          .own = rules_own(context->rank == 0),
                           .received = rules_last_received(),
                           .tickets = malloc(((size_t)context->size + 1) * sizeof(struct ticket))};
     context->survey = exchange ? NULL : &survey;

@@ -46,13 +46,15 @@ static inline const struct datatype *type_in(const struct reader *reader, int pl
     return datatype_of(reader->words[place] & mpi.handle_mask);
 }
 
-static bool read_parts(const struct reader *reader, const struct places *at, int which, bool typed, struct items *parts) {
+static bool read_parts(const struct reader *reader, const struct places *at, int which, bool typed,
+                       struct items *parts) {
     const uintptr_t *words = reader->words;
     int counts = at->counts[which];
     const struct datatype *type = typed ? NULL : type_in(reader, at->types[which]);
     bool valid = words[counts] && words[counts + 1] && (typed ? words[at->types[which]] != 0 : type != NULL);
     for (int k = 0; valid && k < reader->size; k++) {
-        int64_t count = entry_in(reader, counts, k), offset = entry_in(reader, counts + 1, k) * (typed ? 1 : type->extent);
+        int64_t count = entry_in(reader, counts, k),
+                offset = entry_in(reader, counts + 1, k) * (typed ? 1 : type->extent);
         if (typed)
             type = count ? datatype_of(mpi_handle_at((void *)words[at->types[which]], (size_t)k)) : &datatype_null;
         valid = read_items(&parts[k], words[at->buffers[which]] + (uintptr_t)offset, count, type);
@@ -60,7 +62,8 @@ static bool read_parts(const struct reader *reader, const struct places *at, int
     return valid;
 }
 
-static bool read_slices(const struct reader *reader, int place, const struct datatype *type, size_t *slices, int64_t *sum) {
+static bool read_slices(const struct reader *reader, int place, const struct datatype *type, size_t *slices,
+                        int64_t *sum) {
     bool valid = type && reader->words[place];
     for (int k = *sum = 0; valid && k < reader->size; k++) {
         *sum += entry_in(reader, place, k);
@@ -98,11 +101,13 @@ static inline bool read_call(const struct reader *reader, int collective, struct
     *a = (struct arguments){collective, .root = row_is_rooted(row) ? (int)reader->words[at.root] : 0, .as_mpi = true};
     if (row->input == SHAPE_NONE || (unsigned)a->root >= (unsigned)reader->size)
         return row->input == SHAPE_NONE;
-    while (row->reduces && a->op < OP_OTHER && (a->op == OP_AVG || mpi.is.ops[a->op] != (reader->words[at.op] & mpi.handle_mask)))
+    while (row->reduces && a->op < OP_OTHER &&
+           (a->op == OP_AVG || mpi.is.ops[a->op] != (reader->words[at.op] & mpi.handle_mask)))
         a->op++;
     bool is_root = reader->rank == a->root, stays = row->in_place == IN_PLACE_STAYS;
     bool sends = row->flow != FLOW_FROM_ROOT || is_root, receives = row->flow != FLOW_TO_ROOT || is_root;
-    a->in_place = row->in_place == IN_PLACE_ALWAYS || (sends && receives && reader->words[at.buffers[stays]] == mpi.is.in_place);
+    a->in_place =
+        row->in_place == IN_PLACE_ALWAYS || (sends && receives && reader->words[at.buffers[stays]] == mpi.is.in_place);
     if (a->in_place)
         *(stays ? &receives : &sends) = false;
     else if (row->flow == FLOW_BELOW_SELF && reader->rank == 0)
@@ -136,7 +141,8 @@ static int pass_narrowed(const struct name *name, uintptr_t *words) {
     bool fits = arrays, off_root = row_is_rooted(row) && (int)words[at.root] != (between ? mpi.is.root : rank);
     for (int which = 0; fits && which < 2 - (at.counts[0] == at.counts[1]); which++) {
         int shape = which ? row->output : row->input, place = at.counts[which];
-        bool unused = (shape != SHAPE_ONE && off_root) || (!row->reduces && words[at.buffers[which]] == mpi.is.in_place);
+        bool unused =
+            (shape != SHAPE_ONE && off_root) || (!row->reduces && words[at.buffers[which]] == mpi.is.in_place);
         for (int k = 0; !unused && shape >= SHAPE_SLICES && k <= shape_has_parts(shape); k++, to += size) {
             fits &= narrow(words, place + k, size, to);
             words[place + k] = words[place + k] ? (uintptr_t)to : 0;
@@ -145,7 +151,8 @@ static int pass_narrowed(const struct name *name, uintptr_t *words) {
     }
     const uintptr_t *w = words;
     if (fits)
-        code = mpi.collectives[name->detail][name->nonblocking](w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9]);
+        code = mpi.collectives[name->detail][name->nonblocking](w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8],
+                                                                w[9]);
     else
         mpi.Comm_call_errhandler(comm, code = mpi.is.argument_error);
     free(name->nonblocking ? atomic_exchange(&kept[next++ % 1024], arrays) : arrays);
@@ -153,7 +160,8 @@ static int pass_narrowed(const struct name *name, uintptr_t *words) {
 }
 
 static inline int pass(struct name *name, uintptr_t *words) {
-    return !name->large || name->next || pass_find(name) || mpi_obstacle() ? pass_on(name, words) : pass_narrowed(name, words);
+    return !name->large || name->next || pass_find(name) || mpi_obstacle() ? pass_on(name, words)
+                                                                           : pass_narrowed(name, words);
 }
 
 struct owned {
@@ -167,8 +175,10 @@ static void free_owned(struct posted *posted) {
     free(posted);
 }
 
-static enum outcome post(struct communicator *communicator, const struct reader *reader, int collective, void *request) {
-    bool uneven = collective_rows[collective].input >= SHAPE_SLICES || collective_rows[collective].output >= SHAPE_SLICES;
+static enum outcome post(struct communicator *communicator, const struct reader *reader, int collective,
+                         void *request) {
+    bool uneven =
+        collective_rows[collective].input >= SHAPE_SLICES || collective_rows[collective].output >= SHAPE_SLICES;
     struct owned *owned = malloc(sizeof *owned + (uneven ? 2 * (size_t)reader->size * sizeof *owned->room : 0));
     mpi_handle handle;
     if (!owned)

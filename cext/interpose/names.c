@@ -50,7 +50,7 @@ static struct name names[NAMES] = {EACH_NAME};
                uintptr_t i, uintptr_t j) {                                                                             \
         struct name *name = &names[symbol##_number];                                                                   \
         uintptr_t words[MOST_WORDS] = {a, b, c, d, e, f, g, h, i, j};                                                  \
-        return pass_is_inner(__builtin_return_address(0)) ? pass_on(name, words) : name->serve(name, words);                   \
+        return pass_is_inner(__builtin_return_address(0)) ? pass_on(name, words) : name->serve(name, words);           \
     }
 EACH_NAME
 

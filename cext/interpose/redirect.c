@@ -13,12 +13,13 @@ __attribute__((constructor)) static void notice_preloading(void) { pass_serves_a
 
 bool redirect_later_loads(void) {
     Dl_info own;
-    return pass_serves_all = dladdr(&pass_serves_all, &own) && dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+    return pass_serves_all =
+               dladdr(&pass_serves_all, &own) && dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
 struct object {
     uintptr_t base, read_only, read_only_end;
-    const ElfW(Sym) *symbols;
+    const ElfW(Sym) * symbols;
     const char *strings;
 };
 
@@ -30,11 +31,12 @@ static const struct name *wanted(const char *text) {
 }
 
 /* Rewrites entries of the global offset table. One that is empty stands for a weak name that the library lacks. */
-static bool rewrite(const struct object *object, const ElfW(Rela) *relocations, size_t bytes) {
+static bool rewrite(const struct object *object, const ElfW(Rela) * relocations, size_t bytes) {
     uintptr_t page_bytes = (uintptr_t)getpagesize();
     for (const ElfW(Rela) *each = relocations; each < relocations + bytes / sizeof *each; each++) {
         const ElfW(Sym) *symbol = &object->symbols[ELF64_R_SYM(each->r_info)];
-        const struct name *name = symbol->st_name && !symbol->st_shndx ? wanted(object->strings + symbol->st_name) : NULL;
+        const struct name *name =
+            symbol->st_name && !symbol->st_shndx ? wanted(object->strings + symbol->st_name) : NULL;
         mpi_function **entry = (mpi_function **)(object->base + each->r_offset);
         if (!name || !*entry || *entry == name->ours)
             continue;
@@ -56,7 +58,8 @@ static bool redirect_object(const struct dl_phdr_info *info) {
     for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
         if (part->p_type == PT_GNU_RELRO)
             object.read_only_end = (object.read_only = object.base + part->p_vaddr) + part->p_memsz;
-        for (const ElfW(Dyn) *entry = (void *)(object.base + part->p_vaddr); part->p_type == PT_DYNAMIC && entry->d_tag; entry++)
+        for (const ElfW(Dyn) *entry = (void *)(object.base + part->p_vaddr); part->p_type == PT_DYNAMIC && entry->d_tag;
+             entry++)
             if (entry->d_tag >= 0 && entry->d_tag <= DT_JMPREL)
                 values[entry->d_tag] = entry->d_un.d_val;
     }

@@ -167,5 +167,6 @@ HOT int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
 
 bool mpi_succeeded(int code) {
     char text[1024] = "";
-    return !code || (mpi.Error_string(code, text, &(int){0}), error_set(ERROR_OTHER, "the MPI library failed: %s", text));
+    return !code ||
+           (mpi.Error_string(code, text, &(int){0}), error_set(ERROR_OTHER, "the MPI library failed: %s", text));
 }

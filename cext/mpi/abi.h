@@ -35,7 +35,7 @@ typedef int mpi_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, 
     X(Comm_get_name, mpi_handle, char *, int *)                                                                        \
     X(Comm_group, mpi_handle, mpi_handle *)                                                                            \
     X(Comm_rank, mpi_handle, int *)                                                                                    \
-    X(Comm_remote_size, mpi_handle, int *) \
+    X(Comm_remote_size, mpi_handle, int *)                                                                             \
     X(Comm_set_attr, mpi_handle, int, void *)                                                                          \
     X(Comm_size, mpi_handle, int *)                                                                                    \
     X(Comm_split, mpi_handle, int, int, mpi_handle *)                                                                  \

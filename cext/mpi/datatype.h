@@ -8,9 +8,9 @@ struct datatype {
     ptrdiff_t extent;
     ptrdiff_t low, high; /* the bytes that one item touches */
     int element;
-    bool dense;              /* items are plain bytes, end to end from the address */
-    _Atomic int holders;     /* 0 for one that isn't counted */
-    struct region item;      /* its `start` is an offset */
+    bool dense;                    /* items are plain bytes, end to end from the address */
+    _Atomic int holders;           /* 0 for one that isn't counted */
+    struct region item;            /* its `start` is an offset */
     const struct pieces *as_piece; /* the item as one piece, if its grid has no level left for a count */
     struct allocation *allocations;
     mpi_handle handle;

@@ -15,6 +15,7 @@ int errors_make_code(const struct error *error) {
     char text[LEAST_ERROR_STRING];
     int code;
     snprintf(text, sizeof text, "acoll: %.*s", LEAST_ERROR_STRING - 8, error->text);
-    bool added = made++ < MOST_CODES && !mpi.Add_error_code(mpi.is.other_error, &code) && !mpi.Add_error_string(code, text);
+    bool added =
+        made++ < MOST_CODES && !mpi.Add_error_code(mpi.is.other_error, &code) && !mpi.Add_error_string(code, text);
     return added ? code : mpi.is.other_error;
 }

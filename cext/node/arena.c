@@ -106,7 +106,8 @@ HOT void arena_give_back(struct area *area, const struct place *place, int peers
         add(&cold, take(&recent, k));
         /* Where pages are larger than an area's alignment, only those within it can go. */
         uintptr_t page = (uintptr_t)getpagesize(), start = (uintptr_t)cold.list[cold.count - 1].area;
-        madvise((void *)round_up(start, page), (start + sizeof *area) / page * page - round_up(start, page), MADV_REMOVE);
+        madvise((void *)round_up(start, page), (start + sizeof *area) / page * page - round_up(start, page),
+                MADV_REMOVE);
     }
     pthread_mutex_unlock(&lock);
 }

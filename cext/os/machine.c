@@ -115,16 +115,17 @@ void machine_read(struct machine *machine) {
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         hash = CPU_ISSET(cpu, &own) ? hash_add(hash, (uint64_t)cpu) : hash;
     uint64_t kernel = hash_text(0, *read_file(text, "/proc/sys/kernel/random/boot_id") ? text : name);
-    *machine = (struct machine){.kernel = kernel,
-                                .host = hash_add(hash_text(kernel, name), inode_of("/proc/self/ns/ipc")),
-                                .pid_namespace = machine_shows_processes() ? inode_of("/proc/self/ns/pid") : 0,
-                                .cpus = (uint32_t)(hash >> 32),
-                                .cpu_count = CPU_COUNT(&own),
-                                .cores = CPU_COUNT(&launchers),
-                                .quota = within_quota(INT_MAX),
-                                .other_gpus = !access("/dev/kfd", R_OK | W_OK) || dl_iterate_phdr(is_other_runtime, NULL),
-                                .local_ranks = local_ranks(),
-                                .cache_group = cache_group(&own)};
+    *machine =
+        (struct machine){.kernel = kernel,
+                         .host = hash_add(hash_text(kernel, name), inode_of("/proc/self/ns/ipc")),
+                         .pid_namespace = machine_shows_processes() ? inode_of("/proc/self/ns/pid") : 0,
+                         .cpus = (uint32_t)(hash >> 32),
+                         .cpu_count = CPU_COUNT(&own),
+                         .cores = CPU_COUNT(&launchers),
+                         .quota = within_quota(INT_MAX),
+                         .other_gpus = !access("/dev/kfd", R_OK | W_OK) || dl_iterate_phdr(is_other_runtime, NULL),
+                         .local_ranks = local_ranks(),
+                         .cache_group = cache_group(&own)};
 }
 
 uint64_t machine_random(void) {

@@ -42,9 +42,10 @@ static int start_message(struct round *round, struct transfer *t) {
     if (t->packed && t->sending)
         cursor_pack(start, &t->cursor, t->in_flight);
     t->request = 0;
-    return t->sending
-               ? mpi.Isend(start, bytes, mpi.is.byte, theirs->rank, theirs->tag + round->tag, context->network, &t->request)
-               : mpi.Irecv(start, bytes, mpi.is.byte, theirs->rank, own->tag + round->tag, context->network, &t->request);
+    return t->sending ? mpi.Isend(start, bytes, mpi.is.byte, theirs->rank, theirs->tag + round->tag, context->network,
+                                  &t->request)
+                      : mpi.Irecv(start, bytes, mpi.is.byte, theirs->rank, own->tag + round->tag, context->network,
+                                  &t->request);
 }
 
 static int test_message(struct round *round, struct transfer *t) {
@@ -133,7 +134,8 @@ static void send_pieces(struct context *context, const struct round *round, stru
     struct mailbox *mailbox = &context->mine->mailboxes[to];
     while (transfer->left && member->sent - taken_by(context, to) < 2) {
         uint32_t turn = member->sent & 1;
-        size_t offset = transfer->room + turn * transfer->piece_bytes, bytes = least(transfer->left, transfer->piece_bytes);
+        size_t offset = transfer->room + turn * transfer->piece_bytes,
+               bytes = least(transfer->left, transfer->piece_bytes);
         cursor_hand_over(context->mine->channels + offset, &transfer->cursor, bytes, context->copying.streams_to_peers);
         mailbox->pieces[turn].offset = (uint32_t)offset;
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
@@ -181,7 +183,7 @@ static bool poll_round(struct context *context, struct round *round) {
 
 /* Transfers in one direction with one rank go one after another. */
 static bool line_up(struct context *context, struct round *round) {
-    int(*latest)[2] = context_scratch(context, SCRATCH_REQUESTS, (size_t)context->size * sizeof *latest);
+    int (*latest)[2] = context_scratch(context, SCRATCH_REQUESTS, (size_t)context->size * sizeof *latest);
     for (int k = 0; latest && k < round->count; k++)
         latest[round->transfers[k].rank][round->transfers[k].sending] = -1;
     for (int k = 0; latest && k < round->count; k++) {

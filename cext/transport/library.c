@@ -123,7 +123,8 @@ static void describe(struct v_side *side, const struct region *blocks, int size,
 }
 
 /* The regions of one side, and their number. */
-static int regions_of(const struct context *context, const struct call *call, bool sent, const struct region **regions) {
+static int regions_of(const struct context *context, const struct call *call, bool sent,
+                      const struct region **regions) {
     bool own = call->own && context->rank != call->root && sent == (call->collective == GATHERV);
     *regions = own ? call->own : sent ? call->sends : call->receives;
     return own ? 1 : *regions ? context->size : 0;

@@ -6,8 +6,10 @@
 bool library_call(struct context *context, int collective, const uintptr_t *arguments, int count);
 
 #define LIBRARY_WORDS(a, b, c, d, e, f, g, h, ...)                                                                     \
-    (uintptr_t[]){(uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d),                                      \
-                  (uintptr_t)(e), (uintptr_t)(f), (uintptr_t)(g), (uintptr_t)(h)}
+    (uintptr_t[]) {                                                                                                    \
+        (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e), (uintptr_t)(f),                \
+            (uintptr_t)(g), (uintptr_t)(h)                                                                             \
+    }
 #define LIBRARY_COUNT(a, b, c, d, e, f, g, h, count, ...) count
 #define LIBRARY_CALL(context, collective, ...)                                                                         \
     library_call(context, collective, LIBRARY_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0),                                       \
@@ -37,7 +39,8 @@ struct v_side {
     size_t packed_bytes; /* if the blocks can't be described where they lie */
 };
 
-/* For the sides of the call that have regions, which but for a root's includes `own`. What is sent is packed now, and what is received is unpacked after. */
+/* For the sides of the call that have regions, which but for a root's includes `own`. What is sent is packed now, and
+ * what is received is unpacked after. */
 bool library_describe(struct context *context, const struct call *call, size_t limit, struct v_side *out,
                       struct v_side *in);
 void library_unpack(const struct context *context, const struct call *call, const struct v_side *in);

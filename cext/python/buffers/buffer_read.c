@@ -21,8 +21,8 @@ static inline PyObject *memory_of(PyObject *spec) {
 
 bool buffer_may_be_on_device(PyObject *spec) {
     PyObject *memory = memory_of(spec);
-    return memory && memory != Py_None && memory != py.in_place && !PyBytes_Check(memory) && !PyByteArray_Check(memory) &&
-           !PyMemoryView_Check(memory) && !PyArray_Check(memory);
+    return memory && memory != Py_None && memory != py.in_place && !PyBytes_Check(memory) &&
+           !PyByteArray_Check(memory) && !PyMemoryView_Check(memory) && !PyArray_Check(memory);
 }
 
 HOT bool buffer_is_plain(PyObject *spec) {
@@ -96,7 +96,8 @@ static const struct datatype *read_type(PyObject *object, const char *name) {
     mpi_handle handle = PyObject_TypeCheck(named, py.datatype_type) ? mpi_read_handle(py.datatype_handle(named)) : 0;
     Py_DECREF(named);
     if (!handle)
-        return (void *)PyErr_Format(PyExc_TypeError, "%s: the datatype must be an MPI.Datatype or a type code, not %R", name, Py_TYPE(object));
+        return (void *)PyErr_Format(PyExc_TypeError, "%s: the datatype must be an MPI.Datatype or a type code, not %R",
+                                    name, Py_TYPE(object));
     const struct datatype *type = datatype_predefined(handle);
     if (type)
         return type;
@@ -220,8 +221,7 @@ static bool is_scalar(PyObject *object) {
 
 /* Returns room for a count and a displacement per rank. */
 static Py_ssize_t *make_parts(struct buffer *buffer, int size) {
-    struct items *parts =
-        PyMem_Malloc((size_t)size * (sizeof *parts + 2 * sizeof(Py_ssize_t)));
+    struct items *parts = PyMem_Malloc((size_t)size * (sizeof *parts + 2 * sizeof(Py_ssize_t)));
     if (!parts)
         return (Py_ssize_t *)PyErr_NoMemory();
     buffer->parts = parts;

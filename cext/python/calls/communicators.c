@@ -9,7 +9,8 @@
 
 static bool in_context(PyObject *context, struct communicator **found) {
     static PyObject *name;
-    PyObject *address = name || (name = PyUnicode_InternFromString("engine_address")) ? PyObject_GetAttr(context, name) : NULL;
+    PyObject *address =
+        name || (name = PyUnicode_InternFromString("engine_address")) ? PyObject_GetAttr(context, name) : NULL;
     if (!address)
         return REFUSE(TypeError, "comm must be an mpi4py communicator, not %R", Py_TYPE(context));
     *found = PyLong_AsVoidPtr(address);

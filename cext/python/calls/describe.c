@@ -34,9 +34,11 @@ static PyObject *describe(PyObject *module, PyObject *args) {
         return PyErr_Format(PyExc_ValueError, "%d is no rank of %d", rank, size);
     enum reading reading = parse(&given, rank, size, &buffers, &p);
     PyObject *sides[] = {Py_None, Py_None};
-    if ((reading == READING_OK || reading == READING_LACKS_COUNTS) && (sides[0] = describe_side(&buffers.send)) && (sides[1] = describe_side(&buffers.receive)))
-        result = Py_BuildValue("niiinnNN", p.call.bytes, p.question.element, p.call.op, p.call.root, p.question.nbytes, p.moved,
-                               sides[!p.has_output && !buffers.send.part_count], sides[p.has_output || buffers.send.part_count]);
+    if ((reading == READING_OK || reading == READING_LACKS_COUNTS) && (sides[0] = describe_side(&buffers.send)) &&
+        (sides[1] = describe_side(&buffers.receive)))
+        result = Py_BuildValue("niiinnNN", p.call.bytes, p.question.element, p.call.op, p.call.root, p.question.nbytes,
+                               p.moved, sides[!p.has_output && !buffers.send.part_count],
+                               sides[p.has_output || buffers.send.part_count]);
     else if (reading == READING_DEVICE)
         result = Py_NewRef(Py_None);
     parse_close(&buffers, &p);

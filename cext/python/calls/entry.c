@@ -10,7 +10,10 @@
 
 /* mpi4py judges any other form of a method's arguments, and its call comes back to the engine by cext/interpose. */
 static PyObject *by_mpi4py(const struct given *given, bool nonblocking) {
-    PyObject *result = (buffer_may_be_on_device(given->sbuf) || buffer_may_be_on_device(given->rbuf)) && machine_has_gpu_runtime() ? forward_to_python("on_device", given, nonblocking) : Py_NewRef(Py_NotImplemented);
+    PyObject *result =
+        (buffer_may_be_on_device(given->sbuf) || buffer_may_be_on_device(given->rbuf)) && machine_has_gpu_runtime()
+            ? forward_to_python("on_device", given, nonblocking)
+            : Py_NewRef(Py_NotImplemented);
     if (result != Py_NotImplemented)
         return result;
     Py_DECREF(result);
@@ -25,7 +28,9 @@ static PyObject *hand_on(const struct given *given, enum reading reading, size_t
         return forward_given(reading == READING_OK ? ROUTE_LIBRARY : ROUTE_ENGINE, given, nonblocking);
     if (reading == READING_LACKS_COUNTS)
         return call_back("with_counts", "(ONin)", given->comm, given_pack(given), nonblocking, own_count);
-    return reading == READING_ERROR ? NULL : forward_to_python(reading == READING_OK ? "by_library" : "on_device", given, nonblocking);
+    return reading == READING_ERROR
+               ? NULL
+               : forward_to_python(reading == READING_OK ? "by_library" : "on_device", given, nonblocking);
 }
 
 static inline PyObject *run(struct communicator *communicator, const struct given *given) {
@@ -47,7 +52,9 @@ static inline PyObject *run(struct communicator *communicator, const struct give
     if (outcome == OUTCOME_ERROR)
         raise_error(error_latest());
     parse_close(&buffers, &prepared);
-    return outcome == OUTCOME_DONE ? Py_NewRef(Py_None) : outcome == OUTCOME_PASSED ? hand_on(given, reading, buffers.own_count, false) : NULL;
+    return outcome == OUTCOME_DONE     ? Py_NewRef(Py_None)
+           : outcome == OUTCOME_PASSED ? hand_on(given, reading, buffers.own_count, false)
+                                       : NULL;
 }
 
 static PyObject *post(struct communicator *communicator, const struct given *given) {
@@ -84,6 +91,7 @@ HOT PyObject *entry_call(const struct given *given, bool nonblocking) {
         return by_mpi4py(given, nonblocking);
     if (communicator)
         return nonblocking ? post(communicator, given) : run(communicator, given);
-    counter_add(choice_of_library(&(struct question){.collective = given->collective, .op = OP_OTHER})->counter, BY_MPI, 0);
+    counter_add(choice_of_library(&(struct question){.collective = given->collective, .op = OP_OTHER})->counter, BY_MPI,
+                0);
     return hand_on(given, READING_OK, 0, nonblocking);
 }

@@ -30,7 +30,9 @@ PyObject *forward_given(enum route route, const struct given *given, bool nonblo
         values[count++] = given->op ? given->op : py.ops[OP_SUM];
     if (row_is_rooted(row) && given->root)
         values[count++] = given->root;
-    PyObject *result = comm ? forward_method(route, &(struct invocation){py.methods[nonblocking][given->collective], values, count, NULL}) : NULL;
+    PyObject *result = comm ? forward_method(route, &(struct invocation){py.methods[nonblocking][given->collective],
+                                                                         values, count, NULL})
+                            : NULL;
     Py_XDECREF(comm);
     return result;
 }

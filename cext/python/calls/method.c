@@ -42,12 +42,15 @@ PyObject *method_create(const struct replacement *method, PyObject *original) {
         {NULL, 0, 0, 0, NULL},
     };
     static PyObject *type;
-    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call}, {Py_tp_descr_get, bind}, {Py_tp_getattro, get_attribute},
-                           {Py_tp_repr, show},              {Py_tp_members, members}, {0, NULL}};
+    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call}, {Py_tp_descr_get, bind},
+                           {Py_tp_getattro, get_attribute}, {Py_tp_repr, show},
+                           {Py_tp_members, members},        {0, NULL}};
     PyType_Spec spec = {"acollpy._calls.Method", sizeof(struct stand_in), 0,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE |
-                            Py_TPFLAGS_METHOD_DESCRIPTOR | HAS_VECTORCALL, slots};
-    struct stand_in *made = type || (type = PyType_FromSpec(&spec)) ? PyObject_New(struct stand_in, (PyTypeObject *)type) : NULL;
+                            Py_TPFLAGS_METHOD_DESCRIPTOR | HAS_VECTORCALL,
+                        slots};
+    struct stand_in *made =
+        type || (type = PyType_FromSpec(&spec)) ? PyObject_New(struct stand_in, (PyTypeObject *)type) : NULL;
     if (made) {
         made->vectorcall = call;
         made->method = *method;

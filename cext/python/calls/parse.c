@@ -41,7 +41,8 @@ PER_ROW bool choose_sides(const struct row *row, int rank, struct arguments *a, 
         return true;
     bool in_place = says_in_place(stays ? *rbuf : *sbuf) || (row->in_place == IN_PLACE_START && *sbuf == *rbuf);
     if (in_place && !(sends && receives) && (row->in_place != IN_PLACE_START || (a->as_mpi && row_is_rooted(row))))
-        return REFUSE(TypeError, "%s must be an array on this rank; only the root can do without", stays ? "rbuf" : "sbuf");
+        return REFUSE(TypeError, "%s must be an array on this rank; only the root can do without",
+                      stays ? "rbuf" : "sbuf");
     a->in_place = in_place;
     *sbuf = sends && (stays || !in_place) ? *sbuf : NULL;
     *rbuf = (in_place ? !stays : receives) ? *rbuf : NULL;
@@ -57,14 +58,16 @@ PER_ROW enum reading read_side(struct buffer *buffer, PyObject *object, int shap
 }
 
 /* Without counts, a rank knows only the size of its own slice. */
-static enum reading read_slices(PyObject *counts, const struct items *input, int rank, int size, bool in_place, struct buffers *buffers) {
+static enum reading read_slices(PyObject *counts, const struct items *input, int rank, int size, bool in_place,
+                                struct buffers *buffers) {
     size_t sum = 0;
     if (!counts && in_place)
         return REFUSE(TypeError, "a call in place needs counts, since rbuf doesn't tell the size of this rank's block");
     if (!(buffers->slices = PyMem_Calloc((size_t)size, sizeof *buffers->slices)))
         return PyErr_NoMemory(), READING_ERROR;
     if (!counts) {
-        buffers->own_count = (size_t)(buffers->slices[rank] = (Py_ssize_t)items_bytes(&buffers->receive.whole)) / most(1, input->type->size);
+        buffers->own_count = (size_t)(buffers->slices[rank] = (Py_ssize_t)items_bytes(&buffers->receive.whole)) /
+                             most(1, input->type->size);
         return READING_OK;
     }
     if (!buffer_read_list("counts", counts, "count", false, buffers->slices, size))
@@ -111,8 +114,8 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
         return READING_ERROR;
     if (row->input == SHAPE_NONE)
         return arguments_prepare(prepared, rank, size) == FIT;
-    if ((row->reduces && !read_op(given->op, &a->op)) || (row_is_rooted(row) && !read_root(given->root, size, &a->root)) ||
-        !choose_sides(row, rank, a, &sbuf, &rbuf))
+    if ((row->reduces && !read_op(given->op, &a->op)) ||
+        (row_is_rooted(row) && !read_root(given->root, size, &a->root)) || !choose_sides(row, rank, a, &sbuf, &rbuf))
         return READING_ERROR;
     bool shares = a->in_place && (row->in_place == IN_PLACE_START || row->in_place == IN_PLACE_ALWAYS);
     int output = shares ? row->input : row->output;
@@ -125,7 +128,8 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     int element = row->reduces ? source->whole.type->element : TYPE_OTHER;
     if (row->reduces && rbuf && receive->whole.type->element != element)
         return refuse_types("refuse_elements", element, receive->whole.type->element);
-    if (row->input == SHAPE_SLICES && (reading = read_slices(given->counts, &source->whole, rank, size, shares, buffers)) != READING_OK)
+    if (row->input == SHAPE_SLICES &&
+        (reading = read_slices(given->counts, &source->whole, rank, size, shares, buffers)) != READING_OK)
         return reading;
     a->slices = (size_t *)buffers->slices;
     if (!make_side(send, row->input, &a->send) || !make_side(receive, output, &a->receive))
@@ -138,7 +142,8 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     return row->input == SHAPE_SLICES && !given->counts ? READING_LACKS_COUNTS : READING_OK;
 }
 
-HOT enum reading parse(const struct given *given, int rank, int size, struct buffers *buffers, struct prepared *prepared) {
+HOT enum reading parse(const struct given *given, int rank, int size, struct buffers *buffers,
+                       struct prepared *prepared) {
     switch ((enum collective)given->collective) {
 #define CASE(number, ...)                                                                                              \
     case number:                                                                                                       \
@@ -164,9 +169,9 @@ HOT void parse_close(struct buffers *buffers, struct prepared *prepared) {
 }
 
 PyObject *given_pack(const struct given *g) {
-    return call_back("Arguments", "(iOOONOOO)", g->collective, or_none(g->sbuf), or_none(g->rbuf), g->op ? g->op : py.ops[OP_SUM],
-                     g->root ? Py_NewRef(g->root) : PyLong_FromLong(0), or_none(g->algorithm), g->as_mpi ? Py_True : Py_False,
-                     or_none(g->counts));
+    return call_back("Arguments", "(iOOONOOO)", g->collective, or_none(g->sbuf), or_none(g->rbuf),
+                     g->op ? g->op : py.ops[OP_SUM], g->root ? Py_NewRef(g->root) : PyLong_FromLong(0),
+                     or_none(g->algorithm), g->as_mpi ? Py_True : Py_False, or_none(g->counts));
 }
 
 bool given_unpack(PyObject *comm, PyObject *packed, struct given *g) {
@@ -174,7 +179,8 @@ bool given_unpack(PyObject *comm, PyObject *packed, struct given *g) {
     if (!PyArg_Parse(packed, "(iOOOOOpO)", &g->collective, &g->sbuf, &g->rbuf, &g->op, &g->root, &g->algorithm, &as_mpi,
                      &g->counts))
         return false;
-    if (g->collective < 0 || g->collective >= COLLECTIVES || (g->algorithm != Py_None && !PyUnicode_Check(g->algorithm)))
+    if (g->collective < 0 || g->collective >= COLLECTIVES ||
+        (g->algorithm != Py_None && !PyUnicode_Check(g->algorithm)))
         return REFUSE(TypeError, "these are not the arguments of a collective");
     g->comm = comm;
     g->as_mpi = as_mpi;

@@ -30,9 +30,11 @@ HOT struct call_request *request_create(const struct given *given) {
     return request;
 }
 
-HOT enum reading request_parse(struct call_request *request, const struct given *given, const struct communicator *communicator) {
+HOT enum reading request_parse(struct call_request *request, const struct given *given,
+                               const struct communicator *communicator) {
     request->is_parsed = true;
-    return parse(given, communicator->context.rank, communicator->context.size, &request->buffers, &request->posted.prepared);
+    return parse(given, communicator->context.rank, communicator->context.size, &request->buffers,
+                 &request->posted.prepared);
 }
 
 /* A late peer, or the library, may still use the buffers of a failed call, so they are never released. */
@@ -124,7 +126,8 @@ static PyObject *post_turn(PyObject *module, PyObject *args) {
     int in_library;
     mpi_handle handle;
     if (!state_ready() || !PyArg_ParseTuple(args, "OOp", &given.comm, &packed, &in_library) ||
-        !communicator_in(given.comm, false, &communicator) || (packed != Py_None && !given_unpack(given.comm, packed, &given)))
+        !communicator_in(given.comm, false, &communicator) ||
+        (packed != Py_None && !given_unpack(given.comm, packed, &given)))
         return NULL;
     struct call_request *request = request_create(&given);
     bool posted = request && (!in_library || await_library(request, &given, communicator));

@@ -15,7 +15,8 @@ struct call_request {
 /* The reference is the engine's once it has been posted. NULL after an exception. */
 struct call_request *request_create(const struct given *given);
 
-enum reading request_parse(struct call_request *request, const struct given *given, const struct communicator *communicator);
+enum reading request_parse(struct call_request *request, const struct given *given,
+                           const struct communicator *communicator);
 
 /* Releases what the requests that are done have held. */
 void requests_collect(void);

@@ -90,22 +90,27 @@ INLINE PyObject *call(int collective, bool nonblocking, PyObject *const *values,
 /* mpi4py has its own words for a wrong call. */
 INLINE PyObject *call_method(int collective, bool nonblocking, const struct invocation *in) {
     PyObject *values[PARAMETERS] = {*in->args};
-    if (is_mpi_comm(*in->args) && read_values("", &collective_rows[collective], in->args + 1, in->count - 1, in->names, values))
+    if (is_mpi_comm(*in->args) &&
+        read_values("", &collective_rows[collective], in->args + 1, in->count - 1, in->names, values))
         return call(collective, nonblocking, values, true);
     PyErr_Clear();
     return forward_method(ROUTE_ENGINE, in);
 }
 
-#define DEFINE_FUNCTION(name, collective, nonblocking) \
-    static PyObject *name##_function(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names) { \
-        PyObject *values[PARAMETERS] = {NULL}; \
-        (void)module; \
-        return read_values(#name, &collective_rows[collective], args, count, names, values) ? call(collective, nonblocking, values, false) : NULL; \
+#define DEFINE_FUNCTION(name, collective, nonblocking)                                                                 \
+    static PyObject *name##_function(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names) {     \
+        PyObject *values[PARAMETERS] = {NULL};                                                                         \
+        (void)module;                                                                                                  \
+        return read_values(#name, &collective_rows[collective], args, count, names, values)                            \
+                   ? call(collective, nonblocking, values, false)                                                      \
+                   : NULL;                                                                                             \
     }
-#define DEFINE(collective, function, ...) \
-    DEFINE_FUNCTION(function, collective, false) \
-    DEFINE_FUNCTION(i##function, collective, true) \
-    static PyObject *function##_method(const struct invocation *in, int nonblocking) { return call_method(collective, nonblocking, in); }
+#define DEFINE(collective, function, ...)                                                                              \
+    DEFINE_FUNCTION(function, collective, false)                                                                       \
+    DEFINE_FUNCTION(i##function, collective, true)                                                                     \
+    static PyObject *function##_method(const struct invocation *in, int nonblocking) {                                 \
+        return call_method(collective, nonblocking, in);                                                               \
+    }
 EACH_SIGNATURE(DEFINE)
 
 /* The engine's requests are the library's too, so this only sees to their exceptions and their buffers. */
@@ -119,10 +124,12 @@ static PyObject *complete(const struct invocation *in, int unused) {
 
 const struct replacement request_method = {"", complete, 0};
 
-#define METHODS(collective, function, method, ...) {#method, function##_method, false}, {"I" #function, function##_method, true},
-const struct replacement collective_methods[] = {EACH_SIGNATURE(METHODS){"barrier", barrier_method, false}, {NULL, NULL, 0}};
+#define METHODS(collective, function, method, ...)                                                                     \
+    {#method, function##_method, false}, {"I" #function, function##_method, true},
+const struct replacement collective_methods[] = {EACH_SIGNATURE(METHODS){"barrier", barrier_method, false},
+                                                 {NULL, NULL, 0}};
 
-#define FUNCTIONS(collective, function, method, own, summary)                                                  \
+#define FUNCTIONS(collective, function, method, own, summary)                                                          \
     {#function, FAST_WITH_KEYWORDS(function##_function),                                                               \
      #function "(comm" own ", *, algorithm=None)\n--\n\n" summary "\n\nThe arguments are those of mpi4py's " #method   \
                ", and an op is MPI.SUM by default. `algorithm` forces one of acoll.algorithms(\"" #function "\")."},   \
@@ -139,7 +146,8 @@ static PyObject *replay(PyObject *module, PyObject *args) {
     return read ? entry_call(&given, nonblocking) : NULL;
 }
 
-static PyMethodDef functions[] = {EACH_SIGNATURE(FUNCTIONS){"replay", replay, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef functions[] = {EACH_SIGNATURE(FUNCTIONS){"replay", replay, METH_VARARGS, NULL},
+                                  {NULL, NULL, 0, NULL}};
 
 bool signatures_start(PyObject *module) {
     for (int as_mpi = 0; as_mpi < 2; as_mpi++)

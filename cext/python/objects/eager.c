@@ -4,9 +4,11 @@
 #include "transport/channel.h"
 #include "transport/step.h"
 
-_Static_assert(offsetof(struct slot, far) == offsetof(struct slot, near) + INLINE_BYTES, "an eager message runs on into `far`");
+_Static_assert(offsetof(struct slot, far) == offsetof(struct slot, near) + INLINE_BYTES,
+               "an eager message runs on into `far`");
 
-/* A message of the library costs no more for being this long. Eager messages for many ranks shrink, until they hold a number. */
+/* A message of the library costs no more for being this long. Eager messages for many ranks shrink, until they hold a
+ * number. */
 enum { LEAST_EAGER = 24, MOST_EAGER = 256, EAGERS_TOGETHER = 4 << 10 };
 
 static inline void write_eager(const struct traffic *traffic, char *eager, const struct message *message) {

@@ -39,8 +39,9 @@ bool exchange_run(struct session *session, struct call call) {
     size_t nbytes = row->size == SIZE_MEAN_BLOCK ? call.bytes / (size_t)session->size : call.bytes;
     call.objects = true;
     call.element = row->reduces ? call.element : TYPE_OTHER;
-    const struct choice *choice = choice_find(
-        session->communicator, &(struct question){call.collective, call.element, call.op, call.root, .nbytes = nbytes}, false);
+    const struct choice *choice =
+        choice_find(session->communicator,
+                    &(struct question){call.collective, call.element, call.op, call.root, .nbytes = nbytes}, false);
     bool done = choice && dispatch(session->context, &call, choice);
     note_transport(session);
     return done;

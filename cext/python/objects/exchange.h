@@ -1,5 +1,5 @@
-/* Messages between ranks. First comes an eager message of fixed size, with the envelope and, if it fits, the head. On one node
- * that is a single step. Then longer heads follow, and last the parts.
+/* Messages between ranks. First comes an eager message of fixed size, with the envelope and, if it fits, the head. On
+ * one node that is a single step. Then longer heads follow, and last the parts.
  *
  * The context is held only within these functions, and they run none of the program's code, so pickling may make
  * collectives of its own. They return false after a failure of the context, which they have raised. */
@@ -41,7 +41,8 @@ static inline bool eager_holds(size_t eager_bytes, const struct message *message
     return sizeof message->envelope + message->envelope.head_bytes <= eager_bytes;
 }
 
-/* The eager messages. All ranks take part, and on one node any rank may read any other's eager message of a round of PAIRS. */
+/* The eager messages. All ranks take part, and on one node any rank may read any other's eager message of a round of
+ * PAIRS. */
 bool exchange_open(struct session *session, struct traffic *traffic);
 
 /* The eager messages of a later round of PAIRS, in which only those take part who send or receive. */

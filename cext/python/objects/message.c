@@ -102,7 +102,7 @@ size_t message_bytes(const struct message *message) {
 
 bool message_garbled(void) {
     return RAISE_OWN(ERROR_MISMATCH, "what another rank sent is no object. Every rank must call the same collectives "
-                                      "in the same order; ACOLL_CHECK=1 compares the calls across nodes");
+                                     "in the same order; ACOLL_CHECK=1 compares the calls across nodes");
 }
 
 void message_release_parts(struct message *message) {

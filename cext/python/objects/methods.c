@@ -21,7 +21,8 @@ static struct {
 bool objects_start(void) {
     PyObject *objects = known.ready ? NULL : call_back("pickling_objects", "()"); /* kept for good */
     PyObject *pickler, *dumps, *loads, *reducers;
-    if (!objects || !PyArg_ParseTuple(objects, "OpOOOO", &known.ops, &known.fast_reduce, &pickler, &dumps, &loads, &reducers))
+    if (!objects ||
+        !PyArg_ParseTuple(objects, "OpOOOO", &known.ops, &known.fast_reduce, &pickler, &dumps, &loads, &reducers))
         return known.ready;
     for (int k = 0; k < COLLECTIVES; k++)
         if (!(known.counters[k] = counter_for(k, "objects")))
@@ -93,7 +94,8 @@ static PyObject *serve(struct communicator *communicator, int collective, PyObje
     return result;
 }
 
-/* Threads take turns, as under mpi4py's lock. The first call sets the communicator up, which shows who else is in it. */
+/* Threads take turns, as under mpi4py's lock. The first call sets the communicator up, which shows who else is in it.
+ */
 static enum outcome begin(struct communicator *communicator) {
     if (communicator->standing != STANDING_NEW && !pthread_mutex_trylock(&communicator->turn))
         return OUTCOME_DONE;
@@ -129,7 +131,9 @@ static PyObject *call(const struct invocation *in, int collective) {
 }
 
 const struct replacement object_methods[] = {
-    {"bcast", call, BCAST},   {"gather", call, GATHER},       {"scatter", call, SCATTER}, {"allgather", call, ALLGATHER},
-    {"alltoall", call, ALLTOALL}, {"reduce", call, REDUCE}, {"allreduce", call, ALLREDUCE}, {"scan", call, SCAN},
-    {"exscan", call, EXSCAN}, {NULL, NULL, 0},
+    {"bcast", call, BCAST},         {"gather", call, GATHER},
+    {"scatter", call, SCATTER},     {"allgather", call, ALLGATHER},
+    {"alltoall", call, ALLTOALL},   {"reduce", call, REDUCE},
+    {"allreduce", call, ALLREDUCE}, {"scan", call, SCAN},
+    {"exscan", call, EXSCAN},       {NULL, NULL, 0},
 };

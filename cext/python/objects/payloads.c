@@ -1,4 +1,5 @@
-/* What doesn't fit the eager messages. It goes in stages: the long heads, then every message's first part, then every second.
+/* What doesn't fit the eager messages. It goes in stages: the long heads, then every message's first part, then every
+ * second.
  *
  * In a bcast or allgather all ranks know all sizes, so a stage is an ordinary call. Elsewhere only a pair does, and a
  * rank with a short object has left already. So each pair sees to its own bytes. */

@@ -229,7 +229,8 @@ PyObject *reduce_objects(struct session *session, PyObject *given) {
     struct reduction reduction = {session, .takes_shortcuts = session->op_number != OP_OTHER};
     int flow = collective_rows[session->collective].flow;
     partial_start(session, &reduction.partial, given);
-    PyObject *result = session->error ? NULL : flow == FLOW_ALL       ? to_all(&reduction, given)
+    PyObject *result = session->error         ? NULL
+                       : flow == FLOW_ALL     ? to_all(&reduction, given)
                        : flow == FLOW_TO_ROOT ? to_root(&reduction)
                                               : scan(&reduction);
     partial_set(&reduction.partial, NULL);

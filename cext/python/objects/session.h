@@ -1,7 +1,8 @@
 /* One lower-case call on one rank.
  *
- * As in mpi4py, a rank that can't pickle its own object raises alone, and may try again. A later exception doesn't end the call. It is put aside, and from then on the rank sends a notice in place of each object.
- * So the ranks stay in step, and whoever needed that object raises too. Only a failure of the exchange ends it. */
+ * As in mpi4py, a rank that can't pickle its own object raises alone, and may try again. A later exception doesn't end
+ * the call. It is put aside, and from then on the rank sends a notice in place of each object. So the ranks stay in
+ * step, and whoever needed that object raises too. Only a failure of the exchange ends it. */
 #pragma once
 #include "engine/communicator.h"
 #include "python/objects/message.h"

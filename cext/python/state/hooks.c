@@ -21,7 +21,8 @@ static bool attend(const char *warning) {
     if (!attending || !py.hooks)
         return wait_print(warning);
     PyGILState_STATE gil = PyGILState_Ensure();
-    bool well = !PyErr_Occurred() && !PyErr_CheckSignals() && !(warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1));
+    bool well =
+        !PyErr_Occurred() && !PyErr_CheckSignals() && !(warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1));
     PyGILState_Release(gil);
     return attending = true, well; /* a handler may have made a call of its own */
 }
@@ -50,7 +51,8 @@ static char *read_rules(bool with_tables, char **files) {
 static void pass_exception(bool attends) {
     PyObject *error = take_exception(), *text = PyObject_Str(error);
     const char *words = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
-    error_set(PyErr_GivenExceptionMatches(error, PyExc_ValueError) ? ERROR_VALUE : ERROR_OTHER, "%s", words ? words : "");
+    error_set(PyErr_GivenExceptionMatches(error, PyExc_ValueError) ? ERROR_VALUE : ERROR_OTHER, "%s",
+              words ? words : "");
     PyErr_Clear();
     if (attends)
         raise_exception(error);

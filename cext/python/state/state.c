@@ -37,7 +37,9 @@ PyObject *call_back(const char *name, const char *format, ...) {
     va_start(values, format);
     PyObject *args = Py_VaBuildValue(format, values), *function = NULL, *result = NULL;
     va_end(values);
-    PyObject *restored = !args ? NULL : py.hooks ? PyObject_CallMethod(py.hooks, "restore_imports", NULL) : Py_NewRef(Py_None);
+    PyObject *restored = !args      ? NULL
+                         : py.hooks ? PyObject_CallMethod(py.hooks, "restore_imports", NULL)
+                                    : Py_NewRef(Py_None);
     if (restored && (py.callbacks || (py.callbacks = PyImport_ImportModule("acollpy.api.callbacks"))) &&
         (function = PyObject_GetAttrString(py.callbacks, name)))
         result = PyObject_CallObject(function, args);
@@ -50,9 +52,10 @@ PyObject *call_back(const char *name, const char *format, ...) {
 bool state_load(void) {
     PyObject *world, *ops, *comm_handle, *datatype_handle, *request_new, *rows;
     PyObject *objects = py.ready ? NULL : call_back("mpi4py_objects", "()"); /* kept for good */
-    if (!objects || !PyArg_ParseTuple(objects, "OOOO!OOOOOOOOO!", &world, &py.in_place, &py.bottom, &PyTuple_Type, &ops,
-                                      &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type,
-                                      &py.mpi_exception, &comm_handle, &datatype_handle, &request_new, &PyTuple_Type, &rows))
+    if (!objects ||
+        !PyArg_ParseTuple(objects, "OOOO!OOOOOOOOO!", &world, &py.in_place, &py.bottom, &PyTuple_Type, &ops,
+                          &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.mpi_exception,
+                          &comm_handle, &datatype_handle, &request_new, &PyTuple_Type, &rows))
         return py.ready;
     for (int op = 0; op < OP_OTHER; op++)
         if (!(py.ops[op] = PyTuple_GetItem(ops, op)))
