@@ -36,8 +36,8 @@ static inline size_t blocks_piece(const struct context *context, size_t part, si
 /* A place in one of the two trays shared with the member `distance` ahead. */
 static inline char *blocks_tray(const struct context *context, int distance, size_t at, bool to_fill) {
     bool at_home = to_fill == (context->swapped_zones >> at / ZONE_BYTES & 1);
-    struct area *area = context->areas[at_home ? context->me : step_ahead(context, distance)];
-    return area->trays + (size_t)((at_home ? distance : context->member_count - distance) - 1) * context->tray_bytes +
+    struct stores *home = context->stores[at_home ? context->me : step_ahead(context, distance)];
+    return home->trays + (size_t)((at_home ? distance : context->member_count - distance) - 1) * context->tray_bytes +
            at;
 }
 
@@ -47,8 +47,9 @@ static inline bool blocks_post(struct context *context, const char *first, size_
     size_t bytes = trays ? 0 : part * (size_t)(context->member_count - 1);
     bool stream = !trays && context->copying.streams_to_peers;
     char *room = step_begin(context, bytes, true);
-    if (!room)
+    if (!room || (trays && !context_stores(context, context->me)))
         return false;
+    context->data_in_stores |= trays; /* so that a member's are reached when it is awaited */
     if (trays)
         context->swapped_zones ^= UINT32_MAX >> (32 - divide_up(part, ZONE_BYTES));
     for (size_t at = 0, piece; at < part; at += piece) {

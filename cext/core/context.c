@@ -78,8 +78,8 @@ HOT bool context_attach(struct context *context, context_place *place_of, const 
         count += context->node_of[rank] == node;
     if (count == 1)
         return context_detach(context, false), true;
-    /* The tables of areas and sources follow the members. */
-    if (!(context->members = malloc((size_t)count * (sizeof(struct member) + 2 * sizeof(void *)))))
+    /* The tables of areas, stores and sources follow the members. */
+    if (!(context->members = malloc((size_t)count * (sizeof(struct member) + 3 * sizeof(void *)))))
         return false;
     struct area **areas = (struct area **)(context->members + count);
     uint32_t start = (uint32_t)context->step;
@@ -90,16 +90,30 @@ HOT bool context_attach(struct context *context, context_place *place_of, const 
         struct member *member = &context->members[k = context->member_count];
         *member = (struct member){.rank = rank, .sent = start, .taken = start};
         const struct place *place = place_of(source, rank, &member->leader);
+        member->index = place->index;
         if (!(areas[k] = rank == context->rank ? context->mine : peer_acquire(place, &member->peer)))
             return false;
         context->member_of[rank] = context->member_count++;
     }
     context->areas = areas;
     context->sources = (const char **)(areas + count);
+    context->stores = memset(areas + 2 * count, 0, (size_t)count * sizeof(void *));
     context->me = context->member_of[context->rank];
     context->tray_bytes = TRAYS_BYTES / (size_t)(count - 1) / LINE * LINE;
     if (count >= GROUPS_FROM)
         form_groups(context);
+    return true;
+}
+
+bool context_reach(struct context *context, int k) {
+    const struct member *member = &context->members[k];
+    int id = context->areas[k]->stores - 1;
+    context->stores[k] =
+        member->peer ? peer_stores(member->peer, id, member->index) : arena_stores(&context->place, &id);
+    if (!context->stores[k])
+        return context_fail(context, member->peer ? FAULT_SYSTEM : FAULT_MEMORY, member->rank, errno);
+    if (!member->peer)
+        context->mine->stores = 1 + id;
     return true;
 }
 

@@ -11,6 +11,7 @@ enum { HELD_WINDOWS = 3 }; /* two loans, and a small window */
 
 struct member {
     int rank;
+    int index;                            /* of its area in its segment */
     int leader;                           /* of its group of ranks that share a cache or a NUMA node */
     struct peer *peer;                    /* NULL for this rank itself */
     struct window *windows[HELD_WINDOWS]; /* those that the current call uses */
@@ -45,6 +46,7 @@ enum { COMPARED = 8 };
 
 struct context {
     struct area **areas, *mine; /* by member; NULL with no peer on the node */
+    struct stores **stores;     /* by member; each is NULL until context_reach */
     int me, member_count;
     int rank, size;
     uint64_t step;           /* the last one begun */
@@ -52,7 +54,8 @@ struct context {
     uint64_t first_step;     /* of the current call */
     uint64_t outbox_step[2]; /* the last one that filled each outbox */
     bool outbox;             /* that of the last step that needed one */
-    size_t data_offset;      /* of the current step's data, in an area */
+    size_t data_offset;      /* of the current step's data, in an area or in its stores */
+    bool data_in_stores;
     size_t tray_bytes;
     uint32_t swapped_zones; /* of the trays, a bit for each */
     struct copying copying; /* of the current call */
@@ -113,6 +116,13 @@ void context_take_area(struct context *context, int most_members);
  * reach, or there is no memory. */
 typedef const struct place *context_place(const void *source, int rank, int *cache_group);
 bool context_attach(struct context *context, context_place *place_of, const void *source);
+
+/* Fills in a member's `stores`: this rank's own, or those that another has begun to use. False after a failure. */
+bool context_reach(struct context *context, int member);
+
+static inline struct stores *context_stores(struct context *context, int member) {
+    return context->stores[member] || context_reach(context, member) ? context->stores[member] : NULL;
+}
 
 /* Goes on with no members. `seen` says that other ranks may have attached `mine`. */
 void context_detach(struct context *context, bool seen);

@@ -43,10 +43,10 @@ static void serve_relays(struct context *context) {
     context->cma_failed = true;
     for (int k = 0; k < context->member_count; k++) {
         struct area *area = context->areas[k];
-        if (area->relay.lender != 1 + context->me)
+        if (area->relay.lender != 1 + context->me || !context_stores(context, k))
             continue;
-        char *own = (char *)(uintptr_t)area->relay.address;
-        memcpy(area->relay.writing ? own : area->relayed, area->relay.writing ? area->relayed : own,
+        char *own = (char *)(uintptr_t)area->relay.address, *relayed = context->stores[k]->relayed;
+        memcpy(area->relay.writing ? own : relayed, area->relay.writing ? relayed : own,
                least(area->relay.bytes, RELAY_BYTES));
         area->relay.lender = 0;
     }

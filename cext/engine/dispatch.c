@@ -55,7 +55,7 @@ static bool before_library(struct context *context, const struct call *call, boo
     bool spans = context_spans_nodes(context);
     context->transport = BY_MPI;
     if ((spans || !meets) && !settings->timeout && !settings->check)
-        return spans || step_signal(context);
+        return !context->areas || step_signal(context);
     if (context->areas && !((row_is_pairwise(row_of(call)) ? pairs_compare(context, call) : step_barrier(context)) &&
                             step_commit(context)))
         return false;

@@ -26,22 +26,30 @@ struct spares {
     size_t count, room;
 };
 
+/* A segment of areas, and the one of their stores. */
+struct pair {
+    struct pair *next;
+    struct stores *stores;
+    int id, stores_id, count;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct spares recent, cold;
 static struct process *_Atomic process;
+static struct pair *pairs;
 static struct place first;
 static int next_areas = FIRST_AREAS;
 
 struct process *arena_process(void) { return process; }
 
-struct segment *arena_attach(int id, size_t *areas) {
+struct segment *arena_attach(int id, size_t *bytes) {
     struct shmid_ds facts;
     struct segment *segment = shmctl(id, IPC_STAT, &facts) ? (void *)-1 : shmat(id, NULL, 0);
     if (segment == (void *)-1)
         return NULL;
     madvise(segment, facts.shm_segsz, MADV_DONTDUMP);   /* a core dump would fill every hole */
     madvise(segment, facts.shm_segsz, MADV_NOHUGEPAGE); /* and so would a huge page around each area */
-    *areas = facts.shm_segsz / sizeof(struct area);
+    *bytes = facts.shm_segsz - least(facts.shm_segsz, sizeof *segment);
     return segment;
 }
 
@@ -60,22 +68,58 @@ static struct spare take(struct spares *spares, size_t index) {
 }
 
 /* Linux lets others attach a segment that is marked for removal, so no end of this process leaves it behind. */
-static void grow(void) {
-    size_t areas;
-    int id = shmget(IPC_PRIVATE, sizeof(struct segment) + (size_t)next_areas * sizeof(struct area), 0600);
-    struct segment *segment = id < 0 ? NULL : arena_attach(id, &areas);
-    if (id >= 0)
-        shmctl(id, IPC_RMID, NULL);
+static void *make_segment(size_t bytes, int *id) {
+    *id = shmget(IPC_PRIVATE, sizeof(struct segment) + bytes, 0600);
+    struct segment *segment = *id < 0 ? NULL : arena_attach(*id, &bytes);
+    if (*id >= 0)
+        shmctl(*id, IPC_RMID, NULL);
     if (!segment)
-        return;
+        return NULL;
     if (!process)
-        first = (struct place){.token = machine_random(), .first_segment = id};
+        first = (struct place){.token = machine_random(), .first_segment = *id};
     segment->process =
         (struct process){.token = first.token, .pid = process_id(), .address = (uintptr_t)segment, .xpmem_segid = -1};
     process = process ? process : &segment->process;
+    return segment->items;
+}
+
+static void grow(void) {
+    struct pair *pair = calloc(1, sizeof *pair);
+    struct area *areas = pair ? make_segment((size_t)next_areas * sizeof *areas, &pair->id) : NULL;
+    if (!areas)
+        return free(pair);
+    pair->count = next_areas;
+    pair->next = pairs;
+    pairs = pair;
     for (int k = next_areas; k-- > 0;)
-        add(&cold, (struct spare){&segment->areas[k], {first.token, first.first_segment, id, k}, 0});
+        add(&cold, (struct spare){&areas[k], {first.token, first.first_segment, pair->id, k}, 0});
     next_areas = (int)least(2 * (size_t)next_areas, MOST_AREAS);
+}
+
+static struct pair *pair_at(const struct place *place) {
+    struct pair *pair = pairs;
+    while (pair->id != place->segment)
+        pair = pair->next;
+    return pair;
+}
+
+struct stores *arena_stores(const struct place *place, int *id) {
+    pthread_mutex_lock(&lock);
+    struct pair *pair = pair_at(place);
+    if (!pair->stores)
+        pair->stores = make_segment((size_t)pair->count * sizeof *pair->stores, &pair->stores_id);
+    struct stores *stores = pair->stores ? &pair->stores[place->index] : NULL;
+    *id = pair->stores_id;
+    pthread_mutex_unlock(&lock);
+    return stores;
+}
+
+/* Where pages are larger than its alignment, only those within it can go. */
+static void drop_pages(void *start, size_t bytes) {
+    uintptr_t page = (uintptr_t)getpagesize(), low = round_up((uintptr_t)start, page),
+              high = ((uintptr_t)start + bytes) / page * page;
+    if (low < high)
+        madvise((void *)low, high - low, MADV_REMOVE);
 }
 
 static bool is_released(const struct spare *spare) {
@@ -103,11 +147,12 @@ HOT void arena_give_back(struct area *area, const struct place *place, int peers
     for (size_t k = recent.count > WARM ? recent.count - WARM : 0; k-- > 0;) {
         if (!is_released(&recent.list[k]))
             continue;
-        add(&cold, take(&recent, k));
-        /* Where pages are larger than an area's alignment, only those within it can go. */
-        uintptr_t page = (uintptr_t)getpagesize(), start = (uintptr_t)cold.list[cold.count - 1].area;
-        madvise((void *)round_up(start, page), (start + sizeof *area) / page * page - round_up(start, page),
-                MADV_REMOVE);
+        struct spare spare = take(&recent, k);
+        struct stores *stores = pair_at(&spare.place)->stores;
+        drop_pages(spare.area, sizeof *spare.area);
+        if (stores)
+            drop_pages(&stores[spare.place.index], sizeof *stores);
+        add(&cold, spare);
     }
     pthread_mutex_unlock(&lock);
 }

@@ -5,11 +5,14 @@
 /* NULL if there is no memory. The contents are undefined. */
 struct area *arena_take(struct place *place);
 
+/* The stores of the area at that place, and the id of their segment. NULL if there is no memory. */
+struct stores *arena_stores(const struct place *place, int *id);
+
 /* Takes an area back once `peers` members have released it. */
 void arena_give_back(struct area *area, const struct place *place, int peers);
 
 /* NULL until an area has been taken. */
 struct process *arena_process(void);
 
-/* Attaches any process's segment, and says how many areas it has. NULL on failure. */
-struct segment *arena_attach(int id, size_t *areas);
+/* Attaches any process's segment, and says how many bytes it has for items. NULL on failure. */
+struct segment *arena_attach(int id, size_t *bytes);

@@ -13,7 +13,7 @@
 struct attachment {
     struct attachment *next;
     struct segment *segment;
-    size_t areas;
+    size_t bytes;
     int id;
 };
 
@@ -27,7 +27,7 @@ static struct attachment *attach(struct peer *peer, int id, uint64_t token) {
     if (found || !(found = malloc(sizeof *found)))
         return found;
     *found = (struct attachment){.next = peer->attachments, .id = id};
-    if ((found->segment = arena_attach(id, &found->areas)) && found->areas && found->segment->process.token == token)
+    if ((found->segment = arena_attach(id, &found->bytes)) && found->bytes && found->segment->process.token == token)
         return peer->attachments = found;
     if (found->segment)
         shmdt(found->segment);
@@ -68,17 +68,28 @@ static struct peer *add(const struct place *place) {
     return peers = peer;
 }
 
+static void *item(struct peer *peer, int id, int index, size_t bytes) {
+    struct attachment *home = attach(peer, id, peer->token);
+    return home && (size_t)index < home->bytes / bytes ? home->segment->items + (size_t)index * bytes : NULL;
+}
+
 HOT struct area *peer_acquire(const struct place *place, struct peer **found) {
     pthread_mutex_lock(&lock);
     struct peer *peer = peers;
     while (peer && peer->token != place->token)
         peer = peer->next;
-    struct attachment *home = peer || (peer = add(place)) ? attach(peer, place->segment, place->token) : NULL;
-    bool fits = home && (size_t)place->index < home->areas;
-    if (fits)
+    struct area *area = peer || (peer = add(place)) ? item(peer, place->segment, place->index, sizeof *area) : NULL;
+    if (area)
         (*found = peer)->users++;
     pthread_mutex_unlock(&lock);
-    return fits ? &home->segment->areas[place->index] : NULL;
+    return area;
+}
+
+struct stores *peer_stores(struct peer *peer, int id, int index) {
+    pthread_mutex_lock(&lock);
+    struct stores *stores = item(peer, id, index, sizeof *stores);
+    pthread_mutex_unlock(&lock);
+    return stores;
 }
 
 void peer_release(struct peer *peer) { peer->users--; }

@@ -1,6 +1,7 @@
 /* The format of shared memory. Each process has its own *segments*, which the others of its node attach. A segment
- * starts with a record of its process, and then has an *area* for each of some communicators. But for the trays,
- * `released` and `asked`, only the owner writes there. A page takes memory once it is touched. */
+ * starts with a record of its process, and then has an *area* for each of some communicators. An area's *stores* for
+ * long data are in a second segment, which is made when one of them is first needed. But for the trays, `released` and
+ * `asked`, only the owner writes. A page takes memory once it is touched. */
 #pragma once
 #include <stdatomic.h>
 
@@ -46,6 +47,7 @@ struct relay {
 
 struct area {
     _Alignas(4096) _Atomic int left, failed;
+    _Atomic int stores;       /* 1 + the id of their segment, once the owner uses them */
     _Atomic int asked;        /* some member has a relay for the owner */
     _Atomic uint64_t overdue; /* a step in which the owner has waited long enough to give up: see step_commit */
     struct relay relay;
@@ -57,7 +59,9 @@ struct area {
 
     struct slot slots[SLOTS];
     _Alignas(LINE) struct mailbox mailboxes[NODE_RANKS]; /* one for each member */
+};
 
+struct stores {
     _Alignas(4096) char outboxes[2][OUTBOX_BYTES];
     char channels[2 * CHANNEL_BYTES];
     char trays[TRAYS_BYTES]; /* peers write these too: see collectives/blocks.h */
@@ -80,7 +84,7 @@ struct process {
 /* Of a process's later segments, only the token counts. */
 struct segment {
     struct process process;
-    struct area areas[];
+    _Alignas(4096) char items[]; /* areas, or stores */
 };
 
 /* How other processes find an area. System V's ids need neither a file system nor a common view of pids. */

@@ -126,7 +126,7 @@ static bool start_local(struct context *context, struct round *round) {
             room += t->behind >= 0 ? 0 : 2 * piece_bytes;
         }
     }
-    return claim_buffer(context, round->buffer);
+    return context_stores(context, context->me) && claim_buffer(context, round->buffer);
 }
 
 static void send_pieces(struct context *context, const struct round *round, struct transfer *transfer, int to) {
@@ -136,7 +136,8 @@ static void send_pieces(struct context *context, const struct round *round, stru
         uint32_t turn = member->sent & 1;
         size_t offset = transfer->room + turn * transfer->piece_bytes,
                bytes = least(transfer->left, transfer->piece_bytes);
-        cursor_hand_over(context->mine->channels + offset, &transfer->cursor, bytes, context->copying.streams_to_peers);
+        cursor_hand_over(context->stores[context->me]->channels + offset, &transfer->cursor, bytes,
+                         context->copying.streams_to_peers);
         mailbox->pieces[turn].offset = (uint32_t)offset;
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);
@@ -151,11 +152,11 @@ static bool receive_pieces(struct context *context, struct transfer *transfer, i
     const struct mailbox *mailbox = &context->areas[from]->mailboxes[context->me];
     while (transfer->left && atomic_load_explicit(&mailbox->sent, memory_order_acquire) != member->taken) {
         size_t offset = mailbox->pieces[member->taken & 1].offset, bytes = mailbox->pieces[member->taken & 1].bytes;
-        if (transfer->left == transfer->bytes && !step_await(context, from))
+        if (transfer->left == transfer->bytes && !(step_await(context, from) && context_stores(context, from)))
             return false;
-        if (bytes > transfer->left || offset + bytes > sizeof context->mine->channels)
+        if (bytes > transfer->left || offset + bytes > 2 * CHANNEL_BYTES)
             return context_fail(context, FAULT_CORRUPT, member->rank, 0);
-        cursor_unpack(&transfer->cursor, context->areas[from]->channels + offset, bytes);
+        cursor_unpack(&transfer->cursor, context->stores[from]->channels + offset, bytes);
         atomic_store_explicit(&context->mine->mailboxes[from].taken, ++member->taken, memory_order_release);
         transfer->left -= bytes;
     }

@@ -170,7 +170,10 @@ static bool by_small_windows(struct context *context, const struct borrowed *bor
 static bool by_relay(struct context *context, int lender, const struct region *near, const struct region *far,
                      bool writing) {
     struct area *mine = context->mine;
+    struct stores *stores = context_stores(context, context->me);
     struct cursor here, there;
+    if (!stores)
+        return false;
     cursor_start(&here, near);
     cursor_start(&there, far);
     for (size_t left = near->bytes, bytes; left; left -= bytes) {
@@ -178,14 +181,14 @@ static bool by_relay(struct context *context, int lender, const struct region *n
         mine->relay.address = (uintptr_t)cursor_take(&there, &bytes);
         mine->relay.bytes = bytes;
         if ((mine->relay.writing = writing))
-            cursor_pack(mine->relayed, &here, bytes);
+            cursor_pack(stores->relayed, &here, bytes);
         mine->relay.lender = 1 + lender;
         context->areas[lender]->asked = 1;
         for (struct waiter waiter = {0}; mine->relay.lender;)
             if (!wait_turn(context, &waiter, context->members[lender].rank))
                 return false;
         if (!writing)
-            cursor_unpack(&here, mine->relayed, bytes);
+            cursor_unpack(&here, stores->relayed, bytes);
     }
     return true;
 }

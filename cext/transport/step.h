@@ -15,7 +15,8 @@ bool step_wait_for_all(struct context *context, uint64_t step);
 
 /* A member's data of the current step, once it has been awaited. */
 static inline const char *step_data(const struct context *context, int member) {
-    return (char *)context->areas[member] + context->data_offset;
+    return (context->data_in_stores ? (char *)context->stores[member] : (char *)context->areas[member]) +
+           context->data_offset;
 }
 
 /* Starts a step with room for `bytes` bytes, up to OUTBOX_BYTES, and returns that room. All members pass the same
@@ -23,15 +24,18 @@ static inline const char *step_data(const struct context *context, int member) {
 static inline char *step_begin(struct context *context, size_t bytes, bool writing) {
     uint64_t step = ++context->step, needed = step - SLOTS + 1;
     size_t slot = offsetof(struct area, slots) + step % SLOTS * sizeof(struct slot);
+    context->data_in_stores = bytes > FAR_BYTES;
     if (bytes <= INLINE_BYTES) {
         context->data_offset = slot + offsetof(struct slot, near);
     } else if (bytes <= FAR_BYTES) {
         /* Not in the flag's line, which a spinning reader would take away between the data and the flag. */
         context->data_offset = slot + offsetof(struct slot, far);
     } else {
+        if (!context_stores(context, context->me))
+            return NULL;
         context->outbox = !context->outbox;
         uint64_t *filled = &context->outbox_step[context->outbox];
-        context->data_offset = offsetof(struct area, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
+        context->data_offset = offsetof(struct stores, outboxes) + (size_t)context->outbox * OUTBOX_BYTES;
         if (writing && reached(*filled, needed))
             needed = *filled + 1;
         if (writing)
@@ -56,8 +60,9 @@ static inline bool step_await(struct context *context, int member) {
     const struct signature *theirs = &area->slots[context->step % SLOTS].signature;
     if (!area_posted(area, context->step) && !step_wait(context, member, context->step))
         return false;
-    return memcmp(theirs, &context->status.call, sizeof *theirs) == 0 ||
-           context_fail_mismatch(context, context->members[member].rank, theirs);
+    if (memcmp(theirs, &context->status.call, sizeof *theirs) != 0)
+        return context_fail_mismatch(context, context->members[member].rank, theirs);
+    return !context->data_in_stores || context_stores(context, member);
 }
 
 /* The member `distance` ahead. Going round from itself, each member starts at another peer. */
