@@ -25,7 +25,7 @@ demo: install
 
 install: $(VENV)/acoll.done
 
-ON_BOTH := $(addprefix tests/,api collectives dropin objects $(addprefix faults/test_,living_together.py mismatch.py stress.py))
+ON_BOTH := $(addprefix tests/,api collectives dropin objects support/test_launch.py $(addprefix faults/test_,living_together.py mismatch.py stress.py))
 
 test: install $(VENV)/test.done
 ifeq ($(MPI),openmpi)
@@ -82,7 +82,7 @@ $(VENV)/%.done: pyproject.toml | $(VENV)/base.done
 	$(PIP) install -q --group $*
 	touch $@
 
-# One wheel serves every MPI. Its extension is also put in the checkout, where Python would find the package first.
+# One wheel serves every MPI. Its shared objects are also put in the checkout, where Python would find the package first.
 $(WHEEL): $(SOURCES) | $(VENV)/base.done
 	rm -rf build/lib* build/wheel
 	CFLAGS="$(CFLAGS) $(if $(filter demo install,$(or $(MAKECMDGOALS),demo)),,-Werror)" $(PIP) wheel -q --no-deps --no-build-isolation -w build/wheel .

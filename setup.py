@@ -1,4 +1,4 @@
-"""Builds libacoll and the extension, which need 64-bit Linux. Elsewhere the package hands every call to the MPI library."""
+"""Builds the C libraries and the extension. Where they can't run, the package hands every call to the MPI library."""
 
 import os
 import runpy
@@ -15,10 +15,10 @@ class ParallelBuild(build_ext):
     """Compiles several files at once. setuptools' own `--parallel` does that only for separate extensions."""
 
     def get_ext_filename(self, fullname: str) -> str:
-        """libacoll is no module of Python's, so its name has no tag."""
-        return (
-            fullname.replace(".", "/") + ".so" if fullname.endswith("libacoll") else super().get_ext_filename(fullname)
-        )
+        """A library is no module of Python's, so its name has no tag."""
+        if fullname.rpartition(".")[2].startswith("lib"):
+            return fullname.replace(".", "/") + ".so"
+        return super().get_ext_filename(fullname)
 
     def build_extensions(self) -> None:
         in_turn = self.compiler.compile
@@ -29,25 +29,27 @@ class ParallelBuild(build_ext):
 
         self.compiler.compile = at_once
         self.compiler.add_library_dir(os.path.dirname(self.get_ext_fullpath("acollpy.libacoll")))
+        self.parallel = False  # The extension links to libacoll.
         super().build_extensions()
 
 
-def _library() -> Extension:
+def library(name: str, folders: tuple[str, ...], *link_flags: str) -> Extension:
     shared = runpy.run_path("cext/build_ffi.py")
     return Extension(
-        "acollpy.libacoll",
-        sorted(str(path) for path in Path("cext").glob("*/*.c") if path.parent.name != "python"),
+        f"acollpy.{name}",
+        sorted(str(path) for folder in folders for path in Path("cext", folder).glob("*.c")),
         depends=shared["HEADERS"],
         include_dirs=["cext", str(shared["GENERATED"])],
         libraries=["dl", "m", "pthread"],
         extra_compile_args=[*shared["FLAGS"], "-fno-semantic-interposition"],
-        extra_link_args=["-Wl,-soname,libacoll.so,-Bsymbolic,--version-script=cext/libacoll.map"],
+        extra_link_args=[f"-Wl,-soname,{name}.so,-Bsymbolic", *link_flags],
     )
 
 
 if sys.platform == "linux" and sys.maxsize > 2**32:
+    engine = runpy.run_path("cext/layers.py")["ENGINE"]
     setup(
-        ext_modules=[_library()],
+        ext_modules=[library("libacoll", engine, "-Wl,--version-script=cext/libacoll.map")],
         cffi_modules=["cext/build_ffi.py:ffibuilder"],
         cmdclass={"build_ext": ParallelBuild},
         options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -10,7 +10,7 @@ from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
 from acollpy.runtime import hooks as _hooks
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The public functions of cext/python/signatures.c, for type checkers. A test compares them with the extension."""
+"""The public functions of cext/python/calls/signatures.c, for type checkers. A test compares them with the extension."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from acollpy._calls import Binding
 from acollpy.model.arguments import Buffer, Op
 from acollpy.model.request import Request
+from acollpy.runtime.context import Context
 
-_Comm: TypeAlias = MPI.Comm | Binding
+_Comm: TypeAlias = MPI.Comm | Context
 _Counts: TypeAlias = Sequence[int] | NDArray[Any] | None
 
 def alltoall(comm: _Comm, sbuf: Buffer, rbuf: Buffer, *, algorithm: str | None = None) -> None: ...

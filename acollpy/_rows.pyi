@@ -1,4 +1,4 @@
-"""The functions of cext/python/rows.c. `packed` is bytes, and its row k goes with row `index[k]` of `array`."""
+"""The functions of cext/python/arrays/rows.c. `packed` is bytes, whose row k goes with row `index[k]` of `array`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How cffi builds the extension, and what it shares with libacoll. They need a C compiler and NumPy's headers, and nothing of MPI."""
+"""How cffi builds the extension, and what that shares with libacoll. Neither needs anything of MPI."""
 
 import runpy
 from pathlib import Path

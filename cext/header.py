@@ -12,6 +12,7 @@ from typing import Any
 _CEXT = Path(__file__).resolve().parent
 _MODEL = _CEXT.parent / "acollpy" / "model"
 _collectives, _enums = (runpy.run_path(str(_MODEL / name)) for name in ("collectives.py", "enums.py"))
+_ENGINE = runpy.run_path(str(_CEXT / "layers.py"))["ENGINE"]
 
 
 def _enum(name: str, prefix: str, members: Iterable[str], count: str = "") -> str:
@@ -70,7 +71,7 @@ def _model() -> list[str]:
 
 def _exports() -> list[str]:
     """libacoll gets loaded into any program, so what its headers declare has a prefix for the linker."""
-    headers = (path for path in _CEXT.rglob("*.h") if "python" not in path.relative_to(_CEXT).parts)
+    headers = [_CEXT / "api.h", *(path for folder in _ENGINE for path in _CEXT.glob(f"{folder}/*.h"))]
     text = "\n".join(re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL) for path in headers)
     functions = re.findall(r"^(?!static|typedef|extern)[a-z][\w *]*[ *](\w+)\(", text, re.MULTILINE)
     variables = re.findall(r"^(?:extern [\w *]*?|\} |extern [\w *]*\(\*)(\w+)(?:;|\[|\)\()", text, re.MULTILINE)
