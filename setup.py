@@ -5,7 +5,7 @@ import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -18,7 +18,7 @@ class ParallelBuild(build_ext):
         """A library is no module of Python's, so its name has no tag."""
         if fullname.rpartition(".")[2].startswith("lib"):
             return fullname.replace(".", "/") + ".so"
-        return super().get_ext_filename(fullname)
+        return cast(str, super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
 
     def build_extensions(self) -> None:
         in_turn = self.compiler.compile
@@ -29,7 +29,7 @@ class ParallelBuild(build_ext):
 
         self.compiler.compile = at_once
         self.compiler.add_library_dir(os.path.dirname(self.get_ext_fullpath("acollpy.libacoll")))
-        self.parallel = False  # The extension links to libacoll.
+        self.parallel = False  # The others link to libacoll.
         super().build_extensions()
 
 
@@ -42,14 +42,17 @@ def library(name: str, folders: tuple[str, ...], *link_flags: str) -> Extension:
         include_dirs=["cext", str(shared["GENERATED"])],
         libraries=["dl", "m", "pthread"],
         extra_compile_args=[*shared["FLAGS"], "-fno-semantic-interposition"],
-        extra_link_args=[f"-Wl,-soname,{name}.so,-Bsymbolic", *link_flags],
+        extra_link_args=[f"-Wl,-soname,{name}.so,-Bsymbolic,--version-script=cext/libacoll.map", *link_flags],
     )
 
 
 if sys.platform == "linux" and sys.maxsize > 2**32:
     engine = runpy.run_path("cext/layers.py")["ENGINE"]
     setup(
-        ext_modules=[library("libacoll", engine, "-Wl,--version-script=cext/libacoll.map")],
+        ext_modules=[
+            library("libacoll", engine),
+            library("libacoll_profile", ("profile",), "-Wl,-rpath,$ORIGIN", "-lacoll"),
+        ],
         cffi_modules=["cext/build_ffi.py:ffibuilder"],
         cmdclass={"build_ext": ParallelBuild},
         options={"bdist_wheel": {"py_limited_api": "cp311"}},

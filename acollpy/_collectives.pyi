@@ -1,4 +1,4 @@
-"""The public functions of cext/python/calls/signatures.c, for type checkers. A test compares them with the extension."""
+"""The public functions of cext/python/calls/signatures.c. A test compares them with the extension."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias

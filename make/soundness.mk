@@ -57,7 +57,7 @@ sanitize-threads: $(SANITIZED_HARNESSES)
 
 # Python and MPI leak by design.
 SANITIZED := build/sanitized
-SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/uneven tests/faults
+SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/messages tests/objects tests/uneven tests/faults
 
 sanitize-suite: install $(VENV)/test.done
 	$(call copy_tree,$(SANITIZED))
