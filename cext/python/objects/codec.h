@@ -48,11 +48,21 @@ static inline PyArray_Descr *numpy_number(int type) {
     return known[type] ? known[type] : (known[type] = PyArray_DescrFromType(type));
 }
 
+/* Whether the number of its type says all about an array's elements. */
+static inline bool holds_plain_numbers(PyArrayObject *array) {
+    PyArray_Descr *type = PyArray_DESCR(array);
+    return PyDataType_ISNUMBER(type) && PyArray_ISNOTSWAPPED(array) && !PyDataType_METADATA(type) &&
+           !PyDataType_HASFIELDS(type);
+}
+
 /* The types in copyreg's `dispatch_table` are left to pickle. */
 void encode_start(PyObject *dispatch_table);
 
 /* False if the object is for pickle. It never raises, and runs no Python code. */
 bool encode(PyObject *object, struct message *message, struct workspace *workspace);
+
+/* How many objects the latest `encode` has looked at, also if it has refused. */
+int encode_latest_count(void);
 
 /* The result takes over the parts' memory. */
 PyObject *decode(const struct message *message);
@@ -70,3 +80,6 @@ bool decode_numbers(const struct message *message, struct numbers *numbers);
 
 /* A new scalar or array with a copy of the bytes at `start`, or if that is NULL an array with undefined contents. */
 PyObject *numbers_make(const struct numbers *numbers);
+
+/* An array in the memory at `start`, which `owner` keeps alive. */
+PyObject *numbers_view(const struct numbers *numbers, PyObject *owner);

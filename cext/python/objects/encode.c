@@ -6,8 +6,11 @@
 enum { NESTED_BYTES = 32 << 10, HEAD_BYTES = 256 << 10 };
 
 static PyObject *reducers;
+static int latest_count;
 
 void encode_start(PyObject *dispatch_table) { reducers = dispatch_table; }
+
+int encode_latest_count(void) { return latest_count; }
 
 /* The head grows at the workspace's `next`. */
 struct writer {
@@ -103,9 +106,7 @@ static bool may_be_transposed(PyArrayObject *array) {
 }
 
 static bool put_array(struct writer *writer, PyArrayObject *array, int depth) {
-    PyArray_Descr *type = PyArray_DESCR(array);
-    if (!PyDataType_ISNUMBER(type) || !PyArray_ISNOTSWAPPED(array) || PyDataType_METADATA(type) ||
-        PyDataType_HASFIELDS(type))
+    if (!holds_plain_numbers(array))
         return false;
     if (PyArray_IS_C_CONTIGUOUS(array) || PyArray_IS_F_CONTIGUOUS(array))
         return put_contiguous(writer, array, depth);
@@ -194,7 +195,9 @@ bool encode(PyObject *object, struct message *message, struct workspace *workspa
     writer.bytes = 0;
     writer.objects = writer.kept_count = 0;
     writer.has_numpy = false;
-    if (put_object(&writer, object, 0) && extend(&writer, message_table_bytes(message))) {
+    bool done = put_object(&writer, object, 0);
+    latest_count = writer.objects;
+    if (done && extend(&writer, message_table_bytes(message))) {
         message_seal(message, workspace, writer.has_numpy ? KIND_NUMPY : KIND_BUILTIN,
                      writer.bytes - message_table_bytes(message));
         return true;

@@ -2,7 +2,7 @@
 
 #include "python/objects/codec.h"
 
-static PyObject *pickler, *dumps, *loads, *protocol, *callback, *callback_name, *buffers_name;
+static PyObject *pickler, *dumps, *loads, *equal_loads, *protocol, *callback, *callback_name, *buffers_name;
 static traverseproc traverse;
 
 /* What this thread's innermost dumps is filling. */
@@ -57,12 +57,22 @@ bool pickler_start(PyObject *mpi_pickle, PyObject *standard_dumps, PyObject *sta
 
 static int match_field(PyObject *field, void *state) {
     int *matched = state;
+    field = field == equal_loads ? loads : field;
     *matched = field == (*matched == 0 ? dumps : *matched == 1 ? loads : protocol) ? *matched + 1 : 0;
     return *matched == 3;
 }
 
 /* mpi4py shows these three fields only to the garbage collector. Should their order change, every object is pickled. */
 bool pickler_is_standard(void) { return traverse && traverse(pickler, match_field, &(int){0}); }
+
+bool pickler_replace_loads(PyObject *equal) {
+    if (!pickler_is_standard())
+        return true;
+    PyObject *none = PyObject_CallMethod(pickler, "__init__", "OOON", dumps, equal_loads = equal, protocol,
+                                         PyObject_GetAttrString(pickler, "THRESHOLD"));
+    Py_XDECREF(none);
+    return none;
+}
 
 static PyObject *dump_out_of_band(PyObject *object, struct message *message) {
     struct filling *outer = filling, own = {message, NULL};
