@@ -9,6 +9,7 @@ import sys
 import mpi4py
 from mpi4py import MPI
 
+from acollpy.dropin import messages
 from acollpy.fallback import methods
 from acollpy.runtime.engine import calls, ffi, lib
 
@@ -68,6 +69,8 @@ def patch_communicators() -> bool:
     classes: list[type] = [MPI.Comm, MPI.Intracomm]
     own = {cls: {name: method for name, method in methods_for(cls).items() if name in vars(cls)} for cls in classes}
     own[MPI.Comm]["Revoke"] = _followed_by(methods.unwrapped("Revoke"), _abandon)
+    for cls, stand_ins in messages.stand_ins().items():
+        own.setdefault(cls, {}).update(stand_ins)
     return _patch(own)
 
 

@@ -9,6 +9,7 @@
 #include "python/calls/patch.h"
 #include "python/calls/requests.h"
 #include "python/calls/signatures.h"
+#include "python/messages/methods.h"
 #include "python/objects/methods.h"
 
 static PyObject *stand_in(PyObject *module, PyObject *args) {
@@ -40,8 +41,8 @@ static struct PyModuleDef rows_definition = {
 PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {
-    PyMethodDef *lists[] = {allocator_functions, communicator_functions, describe_functions,
-                            forward_functions,   hook_functions,         patch_functions};
+    PyMethodDef *lists[] = {allocator_functions, communicator_functions, describe_functions, forward_functions,
+                            hook_functions,      message_functions,      patch_functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !(signatures_start(module) && requests_start(module)))
         Py_CLEAR(module);
