@@ -1,5 +1,6 @@
-"""Steps of programs. The last five need pylops-mpi, mpi4py-fft and Heat: `make bench-programs` installs them."""
+"""Steps of programs. The last six need schwimmbad, pylops-mpi, mpi4py-fft and Heat: see `make bench-programs`."""
 
+import contextlib
 import functools
 import sys
 from typing import Any
@@ -102,6 +103,23 @@ def matrix_product() -> Step:
     return step
 
 
+def schwimmbad_map() -> Step:
+    from schwimmbad import MPIPool
+
+    # A worker serves within the constructor, and exits once the pool is closed. Here it lives on, for the next step.
+    pool, points = MPIPool.__new__(MPIPool), list(_own(50, 6))
+    with mock.patch("atexit.register"), contextlib.suppress(SystemExit):
+        pool.__init__()
+        pool.close()
+
+    def step() -> Any:
+        results = pool.map(np.negative, points)
+        pool.close()
+        return results[-1] if results else 0
+
+    return step
+
+
 def pylops_cgls() -> Step:
     import pylops
     import pylops_mpi
@@ -150,6 +168,7 @@ WORKLOADS = {
     "sample sort: `Allgather`, `Alltoall`, `Alltoallv`": sample_sort,
     "stencil: only `Sendrecv`": stencil,
     "matrix product: mostly computing": matrix_product,
+    "schwimmbad: `map` over short arrays": schwimmbad_map,
     "pylops-mpi: CGLS": pylops_cgls,
     "mpi4py-fft: 32³ and back": functools.partial(fft, 32),
     "mpi4py-fft: 128³ and back": functools.partial(fft, 128),
