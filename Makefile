@@ -25,7 +25,7 @@ demo: install
 
 install: $(VENV)/acoll.done
 
-ON_BOTH := $(addprefix tests/,api collectives dropin objects support/test_launch.py $(addprefix faults/test_,living_together.py mismatch.py stress.py))
+ON_BOTH := $(addprefix tests/,api collectives dropin native objects support/test_launch.py $(addprefix faults/test_,living_together.py mismatch.py stress.py))
 
 test: install $(VENV)/test.done
 ifeq ($(MPI),openmpi)

@@ -2,8 +2,8 @@
 .PHONY: stress sanitize sanitize-suite sanitize-threads check-native check-model
 
 NATIVE ?= build/native
-CORE := $(filter-out cext/python/%,$(shell find cext -name '*.c'))
-CORE_HEADERS := $(shell find cext tests/native -name '*.h' -o -name '*.inc') $(NATIVE)/model.h
+CORE := $(filter-out cext/python/% cext/profile/%,$(wildcard cext/*/*.c))
+CORE_HEADERS := $(filter-out cext/python/%,$(shell find cext tests/native -name '*.h' -o -name '*.inc')) $(NATIVE)/model.h
 CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -ffp-contract=off -fopenmp-simd -Wall -Wextra -Werror -Icext -I$(NATIVE)
 ASAN := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # Fails unless the program $(1) is there, which Debian's packages $(2) bring.
@@ -53,11 +53,11 @@ sanitize-threads: $(SANITIZED_HARNESSES)
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/threads $(NATIVE_CALLS)
 	TSAN_OPTIONS=halt_on_error=1 setarch -R $(NATIVE)/tsan/windows
 	$(NATIVE)/asan/threads $(NATIVE_CALLS)
-	ASAN_OPTIONS=detect_leaks=0 $(NATIVE)/asan/bounds
+	$(NATIVE)/asan/bounds
 
 # Python and MPI leak by design.
 SANITIZED := build/sanitized
-SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/messages tests/objects tests/uneven tests/faults
+SUITE ?= tests/collectives tests/api tests/runtime tests/dropin tests/halo tests/native tests/messages tests/objects tests/uneven tests/faults
 
 sanitize-suite: install $(VENV)/test.done
 	$(call copy_tree,$(SANITIZED))

@@ -1,18 +1,27 @@
 /* Offsets and sizes that a peer posts, or that a schedule holds, are refused when they are out of bounds. */
-#include <string.h>
-
-#include "transport/channel.h"
 #include "ranks.h"
+#include "transport/channel.h"
 #include "transport/remote.h"
 #include "transport/step.h"
 
+static struct communicator *ranks[2];
+static struct context *pair[2];
+
+static void open_pair(void) {
+    ranks_create(ranks, 2, 1 << BY_CMA | 1 << BY_MAPPED);
+    for (int k = 0; k < 2; k++)
+        CHECK(context_stores(pair[k] = communicator_context(ranks[k]), k), "the stores");
+}
+
+static void close_pair(void) {
+    rank_free(ranks[0]);
+    rank_free(ranks[1]);
+}
+
 static void piece(uint32_t offset, uint32_t bytes, int fault) {
-    struct context *pair[2];
-    struct node *nodes[2];
     char received[64];
     struct region region;
-    nodes_create(nodes, 2, 0, 1 << BY_CMA | 1 << BY_MAPPED);
-    contexts_create(pair, nodes, 2);
+    open_pair();
     step_signal(pair[0]);
     step_signal(pair[1]);
     struct mailbox *mailbox = &pair[1]->mine->mailboxes[0];
@@ -22,21 +31,16 @@ static void piece(uint32_t offset, uint32_t bytes, int fault) {
     region_set(&region, received, sizeof received);
     channel_exchange(pair[0], &(struct transfer){.rank = 1, .bytes = sizeof received, .regions = &region}, 1);
     CHECK(pair[0]->status.failure.fault == fault, "a piece of %u bytes at %u", bytes, offset);
-    contexts_destroy(pair, 2);
-    nodes_destroy(nodes, 2);
+    close_pair();
 }
 
 static void loan(struct loan offered, int fault) {
-    struct context *pair[2];
-    struct node *nodes[2];
     struct borrowed borrowed;
-    nodes_create(nodes, 2, 0, 1 << BY_CMA | 1 << BY_MAPPED);
-    contexts_create(pair, nodes, 2);
+    open_pair();
     if (remote_borrow(pair[0], 1, offered, 64, &borrowed) && fault != FAULT_NONE)
         remote_read(pair[0], &borrowed, 0, (char[64]){0}, 64, false);
     CHECK(pair[0]->status.failure.fault == fault, "a loan by transport %d", (int)offered.transport);
-    contexts_destroy(pair, 2);
-    nodes_destroy(nodes, 2);
+    close_pair();
 }
 
 static bool spans(struct layout layout, size_t bytes) {
@@ -51,9 +55,8 @@ static bool accepts(int verb, int peer, int first_run, int buffer, int start, in
 }
 
 int main(void) {
-    uint32_t arena = 8 * (uint32_t)area_bytes(2);
-    piece(arena - 64, 64, FAULT_NONE);
-    piece(arena - 63, 64, FAULT_CORRUPT);
+    piece(2 * CHANNEL_BYTES - 64, 64, FAULT_NONE);
+    piece(2 * CHANNEL_BYTES - 63, 64, FAULT_CORRUPT);
     piece(UINT32_MAX - 8, 64, FAULT_CORRUPT);
     piece(0, 65, FAULT_CORRUPT);
 

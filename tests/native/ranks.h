@@ -1,52 +1,74 @@
-/* Ranks in one process, with no MPI. They use one mapping of the segment, since TSan tells memory by its address. */
+/* Ranks in one process, with no MPI. */
 #pragma once
-#include <sys/mman.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "check.h"
-#include "core/context.h"
+#include "engine/setup.h"
 
-enum { MOST_RANKS = 6 };
+/* Each segment is mapped once, since TSan tells memory by its address. */
+void *shmat(int id, const void *address, int flags) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct {
+        int id;
+        void *start;
+    } known[64], *each;
+    pthread_mutex_lock(&lock);
+    for (each = known; each->start && each->id != id; each++)
+        CHECK(each < known + 63, "the segments");
+    each->id = id;
+    void *start = each->start = each->start ? each->start : (void *)syscall(SYS_shmat, id, address, flags);
+    pthread_mutex_unlock(&lock);
+    return start;
+}
 
-/* Each arena has room for the areas of a few communicators, and for `bulks` of them to have bulk buffers. */
-static inline void nodes_create(struct node **nodes, int size, size_t bulks, unsigned mechanisms) {
-    size_t arena = 8 * area_bytes(size) + bulks * sizeof(struct bulk), bytes = node_file_bytes(size, arena);
-    int fd = memfd_create("segment", 0);
-    CHECK(fd >= 0 && ftruncate(fd, (off_t)bytes) == 0, "the segment");
+/* Runs the function on `size` threads, each with its own item. */
+static void on_threads(void *(*function)(void *), void *items, size_t item_bytes, int size) {
+    pthread_t threads[MOST_RANKS];
+    for (int k = 0; k < size; k++)
+        CHECK(!pthread_create(&threads[k], NULL, function, (char *)items + (size_t)k * item_bytes), "thread %d", k);
+    for (int k = 0; k < size; k++)
+        pthread_join(threads[k], NULL);
+}
+
+static pthread_barrier_t meeting;
+static const void *offers[MOST_RANKS];
+
+static bool allgather_offers(struct context *context, const void *mine, void *all, size_t bytes) {
+    offers[context->rank] = mine;
+    pthread_barrier_wait(&meeting);
+    for (int k = 0; k < context->size; k++)
+        memcpy((char *)all + (size_t)k * bytes, offers[k], bytes);
+    pthread_barrier_wait(&meeting);
+    return true;
+}
+
+/* All ranks have the same rules, so none are broadcast. */
+static void *set_up(void *communicator) {
+    CHECK(setup_run(*(struct communicator **)communicator, &(struct exchange){allgather_offers, NULL}), "%s",
+          error_latest()->text);
+    return NULL;
+}
+
+/* One communicator, as each of its ranks has it. They lend their buffers by these mechanisms. */
+static void ranks_create(struct communicator **ranks, int size, unsigned mechanisms) {
+    pthread_barrier_init(&meeting, NULL, (unsigned)size);
+    for (int k = 0; k < size; k++)
+        CHECK((ranks[k] = communicator_create(k, size)), "rank %d", k);
+    on_threads(set_up, ranks, sizeof *ranks, size);
+    pthread_barrier_destroy(&meeting);
     for (int k = 0; k < size; k++) {
-        struct node *node = nodes[k] = node_create(1, k, size, (int[MOST_RANKS]){0});
-        CHECK(node && node_map(node, dup(fd), arena, -1) == 0, "rank %d", k);
-        if (k)
-            munmap(node->arena.file, bytes);
-        node->arena.file = nodes[0]->arena.file;
-        node->arena.end = (node->arena.next = node_arena(node, k)) + arena;
-        for (int peer = 0; peer < size; peer++)
-            node->peers[peer].process = (struct process *)node->arena.file + peer;
-        node->rules = (struct rules){.timeout = 120, .crowded = true, .mechanisms = mechanisms};
-    }
-    close(fd);
-}
-
-static inline void nodes_destroy(struct node **nodes, int size) {
-    for (int k = size - 1; k >= 0; k--) {
-        if (k) {
-            close(nodes[k]->arena.identity.fd);
-            nodes[k]->arena.file = NULL;
-        }
-        node_destroy(nodes[k]);
+        struct status *status = context_status(communicator_context(ranks[k]));
+        status->settings = (struct settings){.timeout = 120, .mechanisms = mechanisms};
+        status->crowded = true;
     }
 }
 
-static inline void contexts_create(struct context **contexts, struct node **nodes, int size) {
-    uint32_t areas[MOST_RANKS];
-    for (int k = 0; k < size; k++)
-        CHECK((contexts[k] = context_create(k, size)) && (areas[k] = context_take_area(contexts[k], nodes[k])),
-              "rank %d", k);
-    for (int k = 0; k < size; k++)
-        CHECK(context_attach(contexts[k], (int[MOST_RANKS]){0, 1, 2, 3, 4, 5}, areas), "rank %d", k);
-}
-
-static inline void contexts_destroy(struct context **contexts, int size) {
-    for (int k = 0; k < size; k++)
-        context_destroy(contexts[k]);
+/* Without MPI, a release leaves the context as it is. */
+static void rank_free(struct communicator *rank) {
+    context_close(communicator_context(rank));
+    communicator_release(rank);
 }

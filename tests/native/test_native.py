@@ -1,9 +1,35 @@
-"""The C harnesses that need nothing but a compiler. make/soundness.mk builds them with sanitizers and for arm64."""
+"""libacoll without Python. make/soundness.mk builds the harnesses with sanitizers and for arm64 too."""
 
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
-from launch import TESTS, run
+from launch import MPIEXEC, TESTS, launcher, run
+
+import acollpy
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder, cext = tmp_path_factory.mktemp("native"), TESTS.parent / "cext"
+    library, mpi = Path(acollpy.__file__).parent, Path(MPIEXEC).parents[1]
+    flags = ["-D_GNU_SOURCE", "-Wall", "-Werror", f"-I{cext}", f"-I{folder}", "-include", "exports.h"]
+    links = [f"-L{library}", "-lacoll", f"-Wl,-rpath,{library}:{mpi / 'lib'}"]
+    for command in (
+        [sys.executable, cext / "header.py", folder],
+        [mpi / "bin/mpicc", *flags, TESTS / "native/program.c", *links, "-o", folder / "program"],
+    ):
+        done = run(command, {"OMPI_CC": "cc", "MPICH_CC": "cc"})  # conda-forge's wrappers ask for its own compiler.
+        assert done.returncode == 0, done.stdout
+    return folder / "program"
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.crowded)])
+def test_a_c_program_that_links_libacoll_has_every_collective_served(program, ranks):
+    done = run([*launcher(ranks), program])
+    assert done.returncode == 0 and f"17 collectives on {ranks} ranks: right" in done.stdout, done.stdout
 
 
 @pytest.mark.slow

@@ -1,166 +1,142 @@
 /* Random calls with ranks as threads, for TSan and for arm64: `threads CALLS`. Every collective runs blocking and as
  * a request, with requests in flight on two communicators. A stand-in for XPMEM maps every address to itself, so that
  * one-copy algorithms touch the very bytes that their owner does. */
-#include <pthread.h>
 #include <sched.h>
-#include <string.h>
 
-#include "base/reduce.h"
-#include "engine/dispatch.h"
-#include "engine/request.h"
+#include "engine/choice.h"
+#include "engine/collective.h"
+#include "example.h"
+#include "node/arena.h"
 #include "ranks.h"
 #include "transport/step.h"
 
-enum { MOST_COUNT = 40000, ROOM = MOST_COUNT * MOST_RANKS, POISON = 0xEE, COMMUNICATORS = 2 };
+enum { COMMUNICATORS = 2, METHODS = METHOD_SCHEDULE + 1 };
+
+static const char *const methods[METHODS] = {
+    [METHOD_SHM] = "shm", [METHOD_DIRECT] = "direct", [METHOD_LINEAR] = "linear", [METHOD_SCHEDULE] = "schedule"};
+static const struct datatype uint32 = {.size = 4, .extent = 4, .high = 4, .element = TYPE_UINT32, .dense = true};
 
 static int calls;
 
 /* A rank's part in one communicator, and in its current call. */
-struct part {
-    struct context *context;
-    struct queue queue;
-    struct request *requests, *posted;
-    struct call call;
-    struct choice choice;
-    uint32_t *input, *output, *wanted, salt;
-    size_t count, length; /* in elements: of a block, and of the output */
-    struct region sends[MOST_RANKS], receives[MOST_RANKS];
-    int steps[8 * MOST_RANKS + 8], runs[8 * MOST_RANKS + 8];
-};
-
-static uint32_t value(uint32_t salt, int rank, size_t index) {
-    return salt + 7919 * (uint32_t)rank + 2654435761u * (uint32_t)index;
-}
-
-static bool is_uneven(int shape) { return shape > SHAPE_BLOCKS; }
-
-static size_t pair_count(const struct part *part, int from, int to) {
-    const struct row *row = row_of(&part->call);
-    uint32_t share =
-        value(part->salt, is_uneven(row->output) ? from : 0, is_uneven(row->input) ? (size_t)to : 0) >> 7 & 3;
-    return row->input == SHAPE_NONE ? 0 : row_is_regular(row) ? part->count : part->count * share / 3;
-}
-
-static size_t start_of(const struct part *part, int from, int to) {
-    size_t start = 0;
-    for (int k = 0; k < to && row_of(&part->call)->input != SHAPE_ONE; k++)
-        start += pair_count(part, from, k);
-    return start;
-}
-
-/* Fills the input and `wanted`, and the rest of the call. */
-static void expect(struct part *part, bool in_place) {
-    struct call *call = &part->call;
-    const struct row *row = row_of(call);
-    int me = part->context->rank, size = part->context->size;
-    bool has_input = row->flow != FLOW_FROM_ROOT || me == call->root, has_output = call_source_count(call, me, size);
-    in_place = row->in_place == IN_PLACE_ALWAYS ||
-               (in_place && has_output && row->in_place == IN_PLACE_START && row->size != SIZE_NONE);
-    uint32_t *input = in_place ? part->output : part->input;
-    size_t sent = 0, filled = 0;
-    memset(part->wanted, 0, 4 * part->count);
-    for (int k = 0; k < size; k++) {
-        size_t count = call_flows(call, k, me) ? pair_count(part, k, me) : 0, start = start_of(part, k, me);
-        for (size_t i = 0; i < count; i++)
-            part->wanted[filled + i] = value(part->salt, k, start + i) + (row->reduces ? part->wanted[i] : 0);
-        part->sends[k] = region_of(input + start_of(part, me, k), 4 * pair_count(part, me, k));
-        part->receives[k] = region_of(part->output + filled, 4 * count);
-        filled += row->output == SHAPE_ONE ? 0 : count;
-        sent = start_of(part, me, k) + pair_count(part, me, k);
-    }
-    for (size_t i = 0; i < sent; i++)
-        input[i] = value(part->salt, me, i);
-    part->length = !has_output ? 0 : row->output == SHAPE_ONE ? pair_count(part, call->root, me) : filled;
-    call->input = has_input || in_place ? (char *)input : NULL;
-    call->output = has_output ? (char *)part->output : NULL;
-    call->sends = has_input && is_uneven(row->input) ? part->sends : NULL;
-    call->receives = has_output && is_uneven(row->output) ? part->receives : NULL;
-    call->own_bytes = 4 * (row->input == SHAPE_ONE ? sent : part->length);
-    call->bytes = 4 * (row->size == SIZE_NONE ? 0 : row_is_regular(row) ? part->count : call->sends ? sent : filled);
-}
+static struct part {
+    struct communicator *communicator;
+    struct example example;
+    struct posted posted;
+    struct items sends[MOST_RANKS], receives[MOST_RANKS];
+    size_t slices[MOST_RANKS];
+} parts[MOST_RANKS][COMMUNICATORS];
 
 /* An alltoall over the channels in one round, in the form of acollpy/schedule/lowering.py. */
-static struct program linear(struct part *part) {
-    int me = part->context->rank, size = part->context->size, steps = 0;
+static struct program linear(int me, int size) {
+    static int all_steps[MOST_RANKS][8 * MOST_RANKS], all_runs[MOST_RANKS][8 * MOST_RANKS];
+    int *steps = all_steps[me], *runs = all_runs[me], count = 0;
     for (int k = 0; k < size; k++) {
-        memcpy(part->runs + 8 * k, (int[]){IN_INPUT, k, 1, 1, IN_OUTPUT, k, 1, 1}, 32);
-        memcpy(part->steps + 4 * steps++, (int[]){k == me ? VERB_COPY : VERB_SEND, k, 2 * k, 1 + (k == me)}, 16);
+        memcpy(runs + 8 * k, (int[]){IN_INPUT, k, 1, 1, IN_OUTPUT, k, 1, 1}, 32);
+        memcpy(steps + 4 * count++, (int[]){k == me ? VERB_COPY : VERB_SEND, k, 2 * k, 1 + (k == me)}, 16);
         if (k != me)
-            memcpy(part->steps + 4 * steps++, (int[]){VERB_RECEIVE, k, 2 * k + 1, 1}, 16);
+            memcpy(steps + 4 * count++, (int[]){VERB_RECEIVE, k, 2 * k + 1, 1}, 16);
     }
-    memcpy(part->steps + 4 * steps++, (int[]){VERB_WAIT, 0, 0, 0}, 16);
-    struct program program = {part->steps, part->runs, steps, 2 * size, 1, 0, 0};
+    memcpy(steps + 4 * count++, (int[]){VERB_WAIT, 0, 0, 0}, 16);
+    struct program program = {steps, runs, count, 2 * size, 1, 0, 0};
     CHECK(program_valid(&program, ALLTOALL, me, size), "the schedule");
     return program;
 }
 
-static void draw_call(struct part *part, uint64_t *common, int number) {
-    static const size_t limits[] = {9, 9, 9, 600, 600, 600, 5000, MOST_COUNT};
-    static const int ahead[] = {BCAST, GATHER, SCATTERV, SCAN};
-    uint32_t salt = part->salt = draw(common);
-    bool runs_ahead = number % 48 < 12; /* runs of these let a rank get ahead */
-    int collective = runs_ahead ? ahead[number / 48 % 4] : (int)(draw(common) % COLLECTIVES);
-    part->count = draw(common) % limits[salt % 8];
-    part->call =
-        (struct call){collective, TYPE_UINT32,
-                      .root = row_is_rooted(&collective_rows[collective]) ? number / 48 % part->context->size : 0};
-    part->choice = (struct choice){.method = runs_ahead || salt & 8 ? METHOD_SHM : METHOD_DIRECT};
-    if (collective == ALLTOALL && salt & 16)
-        part->choice = (struct choice){.method = METHOD_SCHEDULE, .program = linear(part)};
-    else if (collective != BARRIER && (salt & 0x1c0) == 0)
-        part->choice.method = METHOD_LINEAR;
-    expect(part, salt & 32);
+static struct choice choices[MOST_RANKS][METHODS];
+
+/* In Python's place. An algorithm's id is its method. */
+static enum verdict choose(struct communicator *communicator, const struct question *question, const char *name,
+                           struct answer *answer) {
+    answer->choice = &choices[communicator->context.rank][question->algorithm_id];
+    return (void)name, VERDICT_GIVEN;
 }
 
-static void check_call(struct part *part, int number) {
-    size_t used = 4 * part->count * (size_t)part->context->size;
-    CHECK(!part->context->status.failure.fault, "call %d has fault %d", number, part->context->status.failure.fault);
-    memset(part->input, POISON, used);
-    CHECK(memcmp(part->output, part->wanted, 4 * part->length) == 0, "call %d, collective %d", number,
-          part->call.collective);
-    memset(part->output, POISON, used);
-    if (part->salt % 16 == 0 && !part->posted)
-        CHECK(step_barrier(part->context) && step_commit(part->context), "the commit after call %d", number);
+static struct side side(const struct example *e, int shape, uint32_t *start, int count, const int *counts,
+                        const int *starts, struct items *room) {
+    for (int k = 0; k < e->size; k++)
+        room[k] = (struct items){(uintptr_t)(start + starts[k]), (size_t)counts[k], &uint32};
+    return (struct side){{(uintptr_t)start, (size_t)count, &uint32}, shape_has_parts(shape) ? room : NULL};
+}
+
+static void prepare(struct part *part, int method) {
+    struct example *e = &part->example;
+    const struct row *row = &collective_rows[e->collective];
+    struct arguments a = {e->collective, OP_SUM, e->root, e->in_place, .slices = part->slices};
+    int room = e->in_place && row->in_place != IN_PLACE_OWN_BLOCK ? e->sent : e->received;
+    if (e->has_input && !e->in_place)
+        a.send = side(e, row->input, e->input, e->sent, e->send_counts, e->send_starts, part->sends);
+    if (e->has_output)
+        a.receive = side(e, row->output, e->output, room, e->receive_counts, e->receive_starts, part->receives);
+    for (int k = 0; k < e->size; k++)
+        part->slices[k] = 4 * (size_t)e->send_counts[k];
+    a.algorithm = methods[a.algorithm_id = (uint64_t)method];
+    part->posted = (struct posted){.prepared.arguments = a};
+    CHECK(arguments_prepare(&part->posted.prepared, e->rank, e->size) == FIT, "%s", error_latest()->text);
+}
+
+static void draw_call(struct part *part, uint64_t *common, int number) {
+    static const unsigned limits[] = {9, 9, 9, 600, 600, 600, 5000, MOST_COUNT};
+    static const int ahead[] = {BCAST, GATHER, SCATTERV, SCAN};
+    struct example *e = &part->example;
+    uint32_t salt = e->salt = draw(common);
+    bool runs_ahead = number % 48 < 12; /* runs of these let a rank get ahead */
+    e->collective = runs_ahead ? ahead[number / 48 % 4] : (int)(draw(common) % COLLECTIVES);
+    e->count = (int)(draw(common) % limits[salt % 8]);
+    e->root = row_is_rooted(&collective_rows[e->collective]) ? number / 48 % e->size : 0;
+    example_fill(e, salt & 32);
+    prepare(part, e->collective == ALLTOALL && salt & 16        ? METHOD_SCHEDULE
+                  : e->collective != BARRIER && !(salt & 0x1c0) ? METHOD_LINEAR
+                  : runs_ahead || salt & 8                      ? METHOD_SHM
+                                                                : METHOD_DIRECT);
+}
+
+static enum outcome run(struct part *part) { return collective_run(part->communicator, &part->posted.prepared, FIT); }
+
+static void end_call(struct part *part) {
+    CHECK(!part->posted.error, "%s", part->posted.error->text);
+    arguments_close(&part->posted.prepared);
+    collective_forget(&part->posted);
 }
 
 /* One call on each communicator. Requests are posted and awaited in any order, and some are left to the thread. */
-static void one_turn(struct part *parts, uint64_t *common, uint64_t *own, int number) {
+static void one_turn(struct part *mine, uint64_t *common, uint64_t *own, int number) {
     bool nonblocking = draw(common) % 3 == 0;
     for (int k = 0; k < COMMUNICATORS; k++)
-        draw_call(&parts[k], common, number);
+        draw_call(&mine[k], common, number);
     for (unsigned k = 0, first = nonblocking ? draw(own) : 0; k < COMMUNICATORS; k++) {
-        struct part *part = &parts[(first + k) % COMMUNICATORS];
+        struct part *part = &mine[(first + k) % COMMUNICATORS];
         if (draw(own) % 8 == 0)
             sched_yield();
-        if (!(part->posted = nonblocking ? &part->requests[number] : NULL)) {
-            dispatch(part->context, &part->call, &part->choice);
-            continue;
-        }
-        *part->posted =
-            (struct request){REQUEST_CALL, part->context, &part->call, &part->choice, .slow = draw(own) & 1};
-        request_post(&part->queue, part->posted);
+        CHECK((nonblocking ? collective_post(part->communicator, &part->posted, NULL) : run(part)) == OUTCOME_DONE,
+              "%s", error_latest()->text);
     }
     for (unsigned k = 0, first = nonblocking ? draw(own) : 0; k < COMMUNICATORS; k++) {
-        struct part *part = &parts[(first + k) % COMMUNICATORS];
-        for (bool drives = draw(own) & 1; part->posted && !part->posted->done; sched_yield())
+        struct part *part = &mine[(first + k) % COMMUNICATORS];
+        struct context *context = communicator_context(part->communicator);
+        for (bool drives = draw(own) & 1; nonblocking && !part->posted.done; sched_yield())
             if (drives)
-                queue_drive(&part->queue, false);
-        check_call(part, number);
+                requests_drive();
+        end_call(part);
+        example_check(&part->example);
+        if (part->example.salt % 16 == 0 && !nonblocking)
+            CHECK(step_barrier(context) && step_commit(context), "the commit after call %d", number);
     }
 }
 
 static void *run_rank(void *argument) {
-    struct part *parts = argument;
-    struct context *context = parts->context;
-    uint64_t common = (uint64_t)context->size, own = (uint64_t)context->rank;
+    struct part *mine = argument;
+    struct example *e = &mine->example;
+    uint64_t common = (uint64_t)e->size, own = (uint64_t)e->rank;
     for (int number = 0; number < calls; number++)
-        one_turn(parts, &common, &own, number);
-    context_close(parts[1].context); /* while slower ranks may still be reading its area */
+        one_turn(mine, &common, &own, number);
+    rank_free(mine[1].communicator); /* while slower ranks may still be reading its area */
 
-    struct call odd = {.collective = BARRIER, .root = context->rank == 0};
-    CHECK(!dispatch(context, &odd, &(struct choice){.method = METHOD_SHM}) &&
-              context->status.failure.fault == FAULT_MISMATCH,
-          "a mismatch on rank %d", context->rank);
+    e->collective = ALLREDUCE, e->root = 0, e->count = 1 + (e->rank == 0);
+    example_fill(e, false);
+    prepare(mine, METHOD_SHM);
+    CHECK(run(mine) == OUTCOME_ERROR && error_latest()->kind == ERROR_MISMATCH, "a mismatch on rank %d", e->rank);
+    end_call(mine);
     return NULL;
 }
 
@@ -181,50 +157,41 @@ static void form_groups(struct context *context) {
         context->members[k].leader = leaders[k];
 }
 
-/* With one set of `bulks`, a communicator has to do without. */
-static void run_job(int size, unsigned mechanisms, size_t bulks, bool two_levels) {
-    static struct part parts[MOST_RANKS][COMMUNICATORS];
-    struct context *contexts[COMMUNICATORS][MOST_RANKS];
-    struct node *nodes[MOST_RANKS];
-    pthread_t threads[MOST_RANKS];
-    nodes_create(nodes, size, bulks, mechanisms);
+static void run_job(int size, unsigned mechanisms, bool two_levels) {
     for (int c = 0; c < COMMUNICATORS; c++) {
-        contexts_create(contexts[c], nodes, size);
+        struct communicator *ranks[MOST_RANKS];
+        ranks_create(ranks, size, mechanisms);
         for (int k = 0; k < size; k++) {
-            uint32_t *memory = malloc(3 * 4 * ROOM);
-            parts[k][c] = (struct part){
-                contexts[c][k],  {.context = contexts[c][k]}, calloc((size_t)calls, sizeof(struct request)),
-                .input = memory, .output = memory + ROOM,     .wanted = memory + 2 * ROOM};
+            parts[k][c] = (struct part){ranks[k], .example = example_create(k, size)};
             if (two_levels)
-                form_groups(contexts[c][k]);
+                form_groups(communicator_context(ranks[k]));
         }
     }
-    for (int k = 0; k < size; k++)
-        pthread_create(&threads[k], NULL, run_rank, parts[k]);
-    for (int k = 0; k < size; k++)
-        pthread_join(threads[k], NULL);
-    requests_take_done();
-    for (int c = 0; c < COMMUNICATORS; c++) {
-        contexts_destroy(contexts[c], size);
-        for (int k = 0; k < size; k++) {
-            free(parts[k][c].input);
-            free(parts[k][c].requests);
-        }
+    for (int k = 0; k < size; k++) {
+        for (int method = METHOD_SHM; method < METHODS; method++)
+            choices[k][method] = (struct choice){method, .counter = counter_for(0, methods[method])};
+        choices[k][METHOD_SCHEDULE].program = linear(k, size);
     }
-    nodes_destroy(nodes, size);
+    arena_process()->xpmem_segid = 1;
+    on_threads(run_rank, parts, sizeof *parts, size);
+    for (int k = 0; k < size; k++) {
+        rank_free(parts[k][0].communicator);
+        for (int c = 0; c < COMMUNICATORS; c++)
+            example_free(&parts[k][c].example);
+    }
     printf("%d calls on %d threads: right\n", COMMUNICATORS * calls, size);
 }
 
-static bool always(void) { return true; }
-
 int main(int argc, char **argv) {
     calls = argc > 1 ? atoi(argv[1]) / COMMUNICATORS : 500;
-    node_first_step = -(uint64_t)100;
-    request_hooks.allows_threads = always;
-    reduce_start();
+    context_first_step = -(uint64_t)100;
+    choice_asker = choose;
+    requests_use_thread(mpi.threads = true);
     xpmem_start(&(struct xpmem_library){make, release, get, release, attach, detach});
-    run_job(2, 1 << BY_XPMEM, 2, false);
-    run_job(3, 1 << BY_XPMEM, 1, false);
-    run_job(4, 0, 2, false);
-    run_job(MOST_RANKS, 1 << BY_XPMEM, 2, true);
+    run_job(2, 1 << BY_XPMEM, false);
+    run_job(3, 1 << BY_XPMEM, false);
+    run_job(4, 0, false);
+    run_job(MOST_RANKS, 1 << BY_XPMEM, true);
+    requests_use_thread(false);
+    CHECK(counter_for(0, "direct")->calls[BY_XPMEM], "no call has lent its buffers");
 }
