@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-ENGINE = ("base", "os", "mpi", "node", "core", "transport", "collectives", "engine", "interpose")
+ENGINE = ("base", "os", "mpi", "node", "core", "transport", "collectives", "cluster", "engine", "interpose")
 PYTHON = ("state", "buffers", "arrays", "calls", "objects", "messages")
 LAYERS = (*ENGINE, "profile", *(f"python/{name}" for name in PYTHON), "python")
 ROOT = Path(__file__).resolve().parent
