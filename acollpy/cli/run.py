@@ -23,11 +23,12 @@ PROGRAM is one of:
 
 options:
   -h, --help            show this help message and exit
-  --profile[=FILE]      at exit, write a table of all ranks' collectives to stderr, or to FILE
+  --profile[=FILE]      at exit, write a report of all ranks' time in MPI to stderr, or to FILE
   --shared-arrays       put large NumPy arrays in memory that other ranks can map
 
 With ACOLL_DISABLE=1 the program runs as it would without acoll run.
 """
+_REPORT = b"acoll profile of "
 _OPTIONS = ("--help", "--profile", "--shared-arrays")
 
 
@@ -37,22 +38,24 @@ def main(words: list[str]) -> int:
     if "--help" in options:
         print(HELP, end="")
         return 0
+    if options.get("--profile") == "":
+        _refuse_spaced_file(rest)
     wanted = command.read(rest)
     disabled = dropin.is_disabled()
     if not disabled and any(name.startswith("ACOLL_") for name in os.environ):
         from acollpy.runtime import settings
 
         settings.read()  # A mistake shows now, and not at the first collective.
+    if (profile := options.get("--profile")) and not disabled:
+        profile = _writable(profile)
     if isinstance(wanted, str):
         from acollpy.dropin import executable
 
-        executable.become(wanted, rest, serve=not disabled)
+        executable.become(wanted, rest, serve=not disabled, profile=profile)
     if disabled:
         return _become(wanted, [])
     if not wanted.runs_here:
         return _become(wanted, ["-m", "acoll", "run", *words[: len(words) - len(rest)]])
-    if profile := options.get("--profile"):
-        profile = _writable(profile)
     return Launcher(profile, "--shared-arrays" in options).run(wanted.program)
 
 
@@ -71,6 +74,22 @@ def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
             raise ValueError(f"{word}: only --profile takes a value, the name of a file")
         options[option] = value
     return options, []
+
+
+def _refuse_spaced_file(rest: list[str]) -> None:
+    """A report's file is no script and no command, whether it is there from an earlier run or not."""
+    if len(rest) < 2 or rest[0].startswith("-"):
+        return
+    import shutil
+
+    name = rest[0]
+    try:
+        with open(name, "rb") as file:
+            is_report = file.read(len(_REPORT)) in (b"", _REPORT)
+    except OSError:
+        is_report = not os.path.exists(name) and not name.endswith(".py") and not shutil.which(name)
+    if is_report:
+        raise ValueError(f"{name!r} is no program. To write the profile to that file, say --profile={name}")
 
 
 def _writable(name: str) -> str:

@@ -6,18 +6,18 @@ import signal
 import sys
 from typing import NoReturn
 
-from acollpy.dropin import programs
+from acollpy.dropin import profiling, programs
 from acollpy.runtime import engine
 
 
-def become(path: str, words: list[str], *, serve: bool) -> NoReturn:
+def become(path: str, words: list[str], *, serve: bool, profile: str | None) -> NoReturn:
     """Python has changed some variables and signals, so the program gets those with which this process started."""
     environment = dict(os.environb)
     if engine.AVAILABLE:
         with open("/proc/self/environ", "rb") as file:
             environment = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
     if serve and engine.AVAILABLE and _is_reachable(path):
-        environment |= _variables(environment)
+        environment |= _variables(environment, profile)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execve(path, words, environment)
@@ -34,15 +34,18 @@ def _is_reachable(path: str) -> bool:
     return False
 
 
-def _variables(before: dict[bytes, bytes]) -> dict[bytes, bytes]:
+def _variables(before: dict[bytes, bytes], profile: str | None) -> dict[bytes, bytes]:
     """A profiler that is preloaded already stays first. LD_PRELOAD has no way to quote a space."""
     from acollpy.runtime import rules
 
     folder = os.path.dirname(os.path.dirname(os.fsencode(__file__)))
-    lists = {b"LD_PRELOAD": os.path.join(folder, b"libacoll.so")}
+    names = [os.fsencode(profiling.LIBRARY)] * (profile is not None) + [b"libacoll.so"]
+    lists = {b"LD_PRELOAD": b":".join(os.path.join(folder, name) for name in names)}
     if b" " in folder:
-        lists = {b"LD_PRELOAD": b"libacoll.so", b"LD_LIBRARY_PATH": folder}
+        lists = {b"LD_PRELOAD": b":".join(names), b"LD_LIBRARY_PATH": folder}
     found = {name: b":".join(filter(None, [before.get(name), value])) for name, value in lists.items()}
+    if profile is not None:
+        found[os.fsencode(profiling.VARIABLE)] = os.fsencode(profiling.instructions(profile))
     labels = programs.labels()
     return (
         found

@@ -31,6 +31,7 @@ class Launcher:
         try:
             start = _prepare(program)
             if engine.AVAILABLE:
+                self._load_profile()
                 dropin.serve_compiled_code()
             after_import("mpi4py.MPI", self._install)
             if self._shared_arrays:
@@ -49,12 +50,18 @@ class Launcher:
             return status
         return 0
 
+    def _load_profile(self) -> None:
+        if self._profile_path is not None:
+            from acollpy.dropin import profiling
+
+            profiling.load(self._profile_path)
+
     def _install(self) -> None:
         dropin.install()
         if self._profile_path is not None and engine.AVAILABLE:
-            from acollpy.dropin.profiling import Profile
+            from acollpy.dropin import profiling
 
-            Profile(self._profile_path)
+            profiling.time_methods()
 
     def _abort_at_exit(self, status: int) -> None:
         """Other ranks may be waiting for this one, and MPI_Finalize would wait for them."""

@@ -1,73 +1,62 @@
-"""Records while MPI runs, and has the first rank write all ranks' records before it ends."""
+"""Puts libacoll_profile before a program's MPI calls: see cext/profile."""
 
 import os
 import sys
-import time
 
-from mpi4py import MPI
+from acollpy.dropin import programs
+from acollpy.model.collectives import COLLECTIVES
+from acollpy.runtime.engine import calls
 
-from acollpy.dropin import patching, programs, summary
-from acollpy.dropin.recorder import Recorder
-from acollpy.fallback.methods import original
-from acollpy.runtime import ending
-from acollpy.runtime.engine import lib
+LIBRARY = "libacoll_profile.so"
+VARIABLE = "_ACOLL_PROFILE"
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+# mpi4py's classes, by the word with which MPI's names for their methods may start.
+_CLASSES = {
+    "Comm": "Comm Intracomm Topocomm Intercomm",
+    "Request": "Request Prequest Message",
+    "Win": "Win",
+    "File": "File",
+}
 
 
-class Profile:
-    """Every rank of the program must make one. With no `path` the table goes to stderr."""
+def instructions(path: str) -> str:
+    """The value of `VARIABLE`: which ranks report together, and the command that makes the report from their records.
 
-    def __init__(self, path: str) -> None:
-        self._recorder, self._path, self._pid, self._reported = Recorder(), path, os.getpid(), False
-        # A rank that ends early must not meet a collective of the program's.
-        self._comm: MPI.Intracomm | None = None
-        self._recorder.start()
-        self._watch_for_abort()
-        patching.after_init(self._connect)
-        ending.last_calls.append(self.report)
+    If that can't start, `cat` spares the rank a broken pipe.
+    """
+    import shlex
 
-    def _connect(self) -> None:
-        world, labels = MPI.COMM_WORLD, programs.labels() or []
-        everybody = world.Get_group()
-        alike = everybody.Excl([rank for rank, label in enumerate(labels) if label != labels[world.Get_rank()]])
-        self._comm = world.Create_group(alike)
-        alike.Free()
-        everybody.Free()
-        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.report()), None)
+    command = shlex.join([sys.executable, "-I", "-S", os.path.join(_FOLDER, "summary.py"), path])
+    return f"{programs.as_runs(programs.labels() or [])};{command} || command -p cat >/dev/null"
 
-    def _watch_for_abort(self) -> None:
-        """A rank that is to abort the job at its exit must not wait for the others' records first."""
-        set_status = vars(MPI)["_set_abort_status"]
 
-        def noted(status: int) -> None:
-            set_status(status)
-            if status and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.Get_size() > 1:
-                self._reported = True
+def load(path: str) -> None:
+    """For a program in this interpreter, before libacoll gets its calls. With no `path` the report goes to stderr."""
+    os.putenv(VARIABLE, instructions(path))
+    calls.load_profile(os.fsencode(os.path.join(os.path.dirname(_FOLDER), LIBRARY)))
+    os.unsetenv(VARIABLE)
+    for name in (f"{form}{collective}" for collective in COLLECTIVES for form in ("", "i")):
+        setattr(calls, name, calls.timed(name, getattr(calls, name)))
+    _time(calls.Request, "Request")
 
-        vars(MPI)["_set_abort_status"] = noted
 
-    def report(self) -> None:
-        if self._reported or os.getpid() != self._pid or not MPI.Is_initialized():
-            return
-        self._reported = True
-        if MPI.Is_finalized():
-            print("acoll run: no profile, since compiled code has started and finalised MPI", file=sys.stderr)
-            return
-        if self._comm is None:
-            self._connect()
-        mine = self._recorder.result()
-        lib.mpi_leave()  # A rank that still waits for this one gets its error, as it would without a profile.
-        arrived = original("Ibarrier")(self._comm)
-        while not arrived.Test():  # The others may work on for hours, and a blocking call would spin meanwhile.
-            time.sleep(0.001)
-        if everybody := original("gather")(self._comm, mine):
-            self._write(summary.render(everybody))
+def time_methods() -> None:
+    """A method that acoll serves makes no call by MPI's names, and any other may make several."""
+    from mpi4py import MPI
 
-    def _write(self, table: str) -> None:
-        if self._path:
-            try:
-                with open(self._path, "w", encoding="utf-8", errors="backslashreplace") as file:
-                    file.write(table)
-                return
-            except OSError as error:
-                table = f"acoll run: can't write {self._path!r}: {error.strerror}\n{table}"
-        print(table, end="", file=sys.stderr, flush=True)
+    for prefix, names in _CLASSES.items():
+        for name in names.split():
+            _time(getattr(MPI, name), prefix)
+    calls.start_profile()  # MPI may have been initialised before acoll run.
+
+
+def _time(cls: type, prefix: str) -> None:
+    for name, member in list(vars(cls).items()):
+        function = member.__func__ if isinstance(member, classmethod) else member
+        if timed := calls.timed(f"{prefix}_{name.lower()}", function) or calls.timed(name, function):
+            calls.update_type(cls, {name: timed if function is member else classmethod(timed)})
+            _replaced.append(member)
+
+
+# The interpreter's caches borrow these.
+_replaced: list[object] = []

@@ -1,88 +1,153 @@
-"""The table that `acoll run --profile` prints."""
+"""Makes the report of `acoll run --profile` from the records that cext/profile writes to its standard input.
 
+It runs as a script of its own, `summary.py FILE`, since the profiled program may have no Python, or none any more.
+"""
+
+import functools
+import os
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key")
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
-_HEADINGS = ("collective", "size up to", "algorithm", "calls", "bytes", "time ms", "waiting ms", "remark")
 _LINES = 10
-_UNSEEN = "Not seen: point-to-point, one-sided and file calls, waits for requests, and the MPI calls of compiled code"
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PLUMBING = os.path.dirname(_HERE) + os.sep
+_STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 
 
-class Kind(NamedTuple):
-    """A row. `size` is a power of two, or None where acoll didn't read the buffers."""
+class Row(NamedTuple):
+    """`size` is a power of two, or negative where the buffers weren't read."""
 
-    collective: str
-    size: int | None
+    name: str
+    size: int
     algorithm: str
     remark: str
-
-
-class Line(NamedTuple):
-    """A line of the program, and the package through which it made the call, if any."""
-
-    path: str
-    number: int
-    through: str
+    sees_waits: bool
 
 
 class Totals(NamedTuple):
     calls: int = 0
     bytes: int = 0
-    elapsed_ns: int = 0
-    waited_ns: int = 0
+    elapsed: int = 0
+    waited: int = 0
+    served: int = 0
 
     def plus(self, other: "Totals") -> "Totals":
         return Totals(*(a + b for a, b in zip(self, other, strict=True)))
 
 
-class RankProfile(NamedTuple):
-    """`waited_for` has nanoseconds by rank of COMM_WORLD."""
+class Profile:
+    """The sums over all ranks, with times in nanoseconds. `time` leaves out what the profile itself has cost."""
 
-    seconds: float
-    rows: dict[tuple[Kind, Line], Totals]
-    waited_for: dict[int, int]
-    compiled_callers: set[str]
+    def __init__(self, records: Iterable[list[str]]) -> None:
+        self.ranks = self.longest = self.time = 0
+        self.late = Counter[int]()
+        self.callers = defaultdict[tuple[str, str], Totals](Totals)
+        self.rows = defaultdict[Row, Totals](Totals)
+        self.places = defaultdict[tuple[str, str], Totals](Totals)
+        for label, *fields in records:
+            if label == "rank":
+                elapsed, own = map(int, fields)
+                self.ranks, self.longest = self.ranks + 1, max(self.longest, elapsed)
+                self.time += max(elapsed - own, 1)
+            elif label == "late":
+                self.late[int(fields[0])] += int(fields[1])
+            else:
+                self._add(*fields)
+
+    def _add(
+        self, sums: str, kind: str, name: str, algorithm: str, why: str, file: str, symbol: str, *stack: str
+    ) -> None:
+        size, calls, nbytes, elapsed, waited = map(int, sums.split())
+        totals = Totals(calls, nbytes, elapsed, waited, elapsed * bool(algorithm))
+        caller = "Python" if not file or "mpi4py" in PurePath(file).parent.parts[-1:] else os.path.basename(file)
+        compiled = "" if caller == "Python" else f"{caller} ({symbol})" if symbol else caller
+        place = ", through ".join(filter(None, [*_lines(stack), compiled])) or "-"
+        row = Row(name, size, algorithm or ("-" if name == "(set-up)" else "mpi"), _remark(name, why), waited >= 0)
+        self.rows[row] = self.rows[row].plus(totals)
+        for table, key in ((self.callers, (kind, caller)), (self.places, (name, place))):
+            table[key] = table[key].plus(totals)
+
+    def render(self) -> Iterator[str]:
+        title = f"acoll profile of {self.ranks} rank{'s' * (self.ranks != 1)}: {self.longest / 1e9:.3f} s"
+        if not self.rows:
+            yield f"{title}, and no call of MPI's that communicates"
+            return
+        whole = functools.reduce(Totals.plus, self.rows.values())
+        shares = f"{self._share(whole.elapsed)} of it in MPI, {self._share(whole.served)} in calls that acoll serves"
+        yield f"{title}, {shares}. Sums over all ranks:"
+        callers = (
+            (*key, str(sums.calls), _ms(sums.elapsed), self._share(sums.elapsed), self._share(sums.served))
+            for key, sums in _costliest(self.callers)
+        )
+        yield from _table("kind<|called by<|calls|time ms|of the run|served", callers)
+        rows = (_cells(*row) for row in _costliest(self.rows))
+        yield from _table("call<|size up to|algorithm<|calls|bytes|time ms|waiting ms|remark<", rows)
+        places = [(name, str(sums.calls), _ms(sums.elapsed), place) for (name, place), sums in _costliest(self.places)]
+        yield from _table("call<|calls|time ms|called from<", places[:_LINES])
+        if not self.late:
+            yield "\nNo wait could be traced to one rank."
+        for rank, waited in self.late.most_common(1):
+            share = f"{waited / self.late.total():.0%} of the waits traced to a rank"
+            yield f"\nThe others waited most for rank {rank}: {_ms(waited)} ms, {share}."
+
+    def _share(self, nanoseconds: int) -> str:
+        return f"{nanoseconds / self.time:.1%}"
 
 
-def render(ranks: Sequence[RankProfile]) -> str:
-    rows, lines = defaultdict[Kind, Totals](Totals), defaultdict[tuple[str, Line], Totals](Totals)
-    waited_for = Counter[int]()
-    for rank in ranks:
-        waited_for.update(rank.waited_for)
-        for (kind, line), totals in rank.rows.items():
-            rows[kind] = rows[kind].plus(totals)
-            lines[kind.collective, line] = lines[kind.collective, line].plus(totals)
-    title = f"acoll profile of {len(ranks)} rank{'s' * (len(ranks) != 1)}"
-    callers = ", ".join(sorted({name for rank in ranks for name in rank.compiled_callers}))
-    unseen = f"{_UNSEEN}." + f"\nSuch code is loaded ({callers}), so the time in MPI may be far more." * bool(callers)
-    if not rows:
-        return f"{title}: no collective was called through mpi4py or acoll\n{unseen}\n"
-    share = sum(totals.elapsed_ns for totals in rows.values()) / 1e9 / sum(rank.seconds for rank in ranks)
-    title += f": {max(rank.seconds for rank in ranks):.3f} s, {share:.1%} of it in these calls. Sums over all ranks:"
-    by_kind = _align([_HEADINGS, *(_cells(*row) for row in _costliest(rows))], flush_left=(0, 2, 7))
-    sites = (_line_cells(*key, totals) for key, totals in _costliest(lines)[:_LINES])
-    by_line = _align([("collective", "calls", "time ms", "called from"), *sites], flush_left=(0, 3))
-    return "\n".join([title, *by_kind, "", *by_line, "", _straggler(+waited_for), unseen, ""])
+def _remark(name: str, why: str) -> str:
+    if name.lower().startswith(("neighbor", "ineighbor")):
+        why = why or "neighbourhood collectives stay with the library"
+    elif name in ("Start", "Startall"):
+        why = why or "persistent requests stay with the library"
+    starts = name[0] in "Ii" and not name.lower().endswith("probe") and not name.startswith("Intercomm")
+    return "; ".join(filter(None, ["only the start is timed" * starts, why]))
+
+
+@functools.cache
+def _lines(stack: tuple[str, ...]) -> list[str]:
+    """The program's innermost line, and the line of the package that made the call if that is another.
+
+    Where only an entry script lies outside all packages, the program is the package that the script has called.
+    """
+    lines: list[tuple[str | None, str]] = []
+    for line in stack:
+        path = line.rpartition(":")[0]
+        if path == os.path.join(_HERE, "launcher.py"):
+            break
+        is_entry = lines and PurePath(path).parent.name == "bin"
+        if (package := _package_of(path)) != "" and not is_entry:
+            lines.append((package, line))
+    own = next((line for package, line in lines if package in (None, lines[-1][0])), None)
+    return list(dict.fromkeys([own, lines[0][1]])) if own else []
+
+
+def _package_of(path: str) -> str | None:
+    """The installed package that has this file. "" for Python, mpi4py and acoll, and None for the program."""
+    parts = PurePath(path).parts
+    homes = [at for at, part in enumerate(parts[:-1]) if part in ("site-packages", "dist-packages")]
+    if path.startswith(_PLUMBING) or "mpi4py" in parts[-3:-1] or (path.startswith(_STANDARD) and not homes):
+        return ""
+    return parts[homes[-1] + 1] if homes else None
 
 
 def _costliest(rows: dict[Key, Totals]) -> list[tuple[Key, Totals]]:
-    return sorted(rows.items(), key=lambda row: -row[1].elapsed_ns)
+    return sorted(rows.items(), key=lambda row: -row[1].elapsed)
 
 
-def _line_cells(collective: str, line: Line, totals: Totals) -> tuple[str, ...]:
-    place = f"{line.path}:{line.number}" + f", through {line.through}" * bool(line.through) if line.path else "-"
-    return collective, str(totals.calls), f"{totals.elapsed_ns / 1e6:.3f}", place
+def _cells(row: Row, sums: Totals) -> tuple[str, ...]:
+    size, moved = ("-", "-") if row.size < 0 else (_bytes(row.size), _bytes(sums.bytes))
+    waited = _ms(sums.waited) if row.sees_waits else "-"
+    return row.name, size, row.algorithm, str(sums.calls), moved, _ms(sums.elapsed), waited, row.remark
 
 
-def _cells(kind: Kind, totals: Totals) -> tuple[str, ...]:
-    size, moved = ("-", "-") if kind.size is None else (_bytes(kind.size), _bytes(totals.bytes))
-    waited = "-" if kind.size is None and kind.remark else f"{totals.waited_ns / 1e6:.3f}"
-    elapsed = f"{totals.elapsed_ns / 1e6:.3f}"
-    return kind.collective, size, kind.algorithm or "-", str(totals.calls), moved, elapsed, waited, kind.remark
+def _ms(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1e6:.3f}"
 
 
 def _bytes(count: int) -> str:
@@ -90,18 +155,34 @@ def _bytes(count: int) -> str:
     return f"{count / 1024**power:.4g} {_UNITS[power]}"
 
 
-def _align(table: Sequence[Sequence[str]], flush_left: tuple[int, ...]) -> list[str]:
+def _table(headings: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """A heading that ends with < has its column flush left."""
+    table = [headings.replace("<", "").split("|"), *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    pads = [str.ljust if column in flush_left else str.rjust for column in range(len(widths))]
-    return [
-        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
-        for row in table
-    ]
+    pads = [str.ljust if heading.endswith("<") else str.rjust for heading in headings.split("|")]
+    yield ""
+    for row in table:
+        yield "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
 
 
-def _straggler(waited_for: Counter[int]) -> str:
-    if not waited_for:
-        return "No wait could be traced to one rank."
-    rank, waited = waited_for.most_common(1)[0]
-    share = waited / waited_for.total()
-    return f"The others waited most for rank {rank}: {waited / 1e6:.3f} ms, {share:.0%} of the waits traced to a rank."
+def _records() -> Iterator[list[str]]:
+    rest = b""
+    while piece := sys.stdin.buffer.read(1 << 20):
+        *whole, rest = (rest + piece).split(b"\x1e")
+        yield from (os.fsdecode(record).split("\x1f") for record in whole)
+
+
+def main(path: str) -> None:
+    report = "\n".join(Profile(_records()).render()) + "\n"
+    if path:
+        try:
+            with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(report)
+            return
+        except OSError as error:
+            report = f"acoll run: can't write {path!r}: {error.strerror}\n{report}"
+    sys.stderr.write(report)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -7,6 +7,7 @@
 #include "python/calls/describe.h"
 #include "python/calls/forward.h"
 #include "python/calls/patch.h"
+#include "python/calls/profile.h"
 #include "python/calls/requests.h"
 #include "python/calls/signatures.h"
 #include "python/messages/methods.h"
@@ -42,7 +43,7 @@ PyMODINIT_FUNC PyInit__rows(void) { return PyModule_Create(&rows_definition); }
 
 PyMODINIT_FUNC PyInit__calls(void) {
     PyMethodDef *lists[] = {allocator_functions, communicator_functions, describe_functions, forward_functions,
-                            hook_functions,      message_functions,      patch_functions};
+                            hook_functions,      message_functions,      patch_functions,    profile_functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !(signatures_start(module) && requests_start(module)))
         Py_CLEAR(module);
