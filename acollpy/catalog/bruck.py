@@ -52,17 +52,6 @@ def exchange(plan: Plan, group: Sequence[int], outgoing: Sequence[Blocks], incom
             held[distance] = piece
 
 
-def share(plan: Plan, group: Sequence[int], pieces: Sequence[Blocks]) -> None:
-    """Allgather within a group of ranks, in which `group[i]` starts with `pieces[i]` filled."""
-    me, n = group.index(plan.rank), len(group)
-    from_me = [*pieces[me:], *pieces[:me]]
-    for hop in _doublings(n):
-        missing = from_me[hop : 2 * hop]
-        with plan.round():
-            plan.send(join(from_me[: len(missing)]), to=group[me - hop])
-            plan.receive(join(missing), source=group[(me + hop) % n])
-
-
 @algorithm(
     "alltoall",
     "bruck",
@@ -78,4 +67,10 @@ def alltoall(plan: Plan) -> None:
 def allgather(plan: Plan) -> None:
     """Fetch all that the rank 1, 2, 4, ... ahead has gathered so far."""
     plan.copy(plan.input, plan.output[plan.rank])
-    share(plan, range(plan.size), list(plan.output))
+    me, n, blocks = plan.rank, plan.size, list(plan.output)
+    from_me = [*blocks[me:], *blocks[:me]]
+    for hop in _doublings(n):
+        missing = from_me[hop : 2 * hop]
+        with plan.round():
+            plan.send(join(from_me[: len(missing)]), to=(me - hop) % n)
+            plan.receive(join(missing), source=(me + hop) % n)

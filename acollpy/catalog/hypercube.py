@@ -4,8 +4,6 @@ Each corner of a hypercube is a rank, or a pair of adjacent ranks. The second of
 sits out the algorithm, and gets the result back. That costs two more rounds.
 """
 
-from collections.abc import Sequence
-
 from acollpy.schedule import Blocks, Plan
 
 
@@ -15,12 +13,12 @@ def corners_for(ranks: int) -> int:
 
 
 class Hypercube:
-    """A group of ranks on the corners of a hypercube, as one of them sees it."""
+    """The ranks on the corners of a hypercube, as one of them sees it."""
 
-    def __init__(self, plan: Plan, group: Sequence[int]) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        pairs = len(group) - corners_for(len(group))
-        self.corners = [list(group[2 * i : 2 * i + 2]) for i in range(pairs)] + [[rank] for rank in group[2 * pairs :]]
+        pairs = plan.size - corners_for(plan.size)
+        self.corners = [[2 * i, 2 * i + 1] for i in range(pairs)] + [[rank] for rank in range(2 * pairs, plan.size)]
         self.me = next(i for i, ranks in enumerate(self.corners) if plan.rank in ranks)
         self.bits = [1 << bit for bit in range(len(self.corners).bit_length() - 1)]
         self.first, *others = self.corners[self.me]

@@ -5,8 +5,10 @@ from acollpy.catalog.registry import declare
 from acollpy.model.collectives import COLLECTIVES, TABLE
 
 # The engine's method for each.
-NATIVE_METHODS = {"mpi": "library", "shm": "shm", "direct": "direct"}
+NATIVE_METHODS = {"mpi": "library", "shm": "shm", "direct": "direct", "node_aware": "node_aware"}
 DIRECT = tuple(row.name for row in TABLE if row.moves_data and not row.prefix)
+# Its leaders must know the size of every block.
+NODE_AWARE = tuple(row.name for row in TABLE if (row.sized or not row.moves_data) and not row.prefix)
 
 declare(COLLECTIVES, "mpi", summary="The MPI library's own collective.", cost="the library's")
 declare(
@@ -27,4 +29,10 @@ declare(
     variants=lambda _: [{}, {"cma": "no"}],
     one_node=True,
     ordered=True,
+)
+declare(
+    NODE_AWARE,
+    "node_aware",
+    summary="Through the segment within each node, and by few, large messages between nodes.",
+    cost="lg m rounds between m nodes; 1 for alltoall",
 )

@@ -22,7 +22,7 @@ from acollpy.schedule import Plan
 )
 def rabenseifner(plan: Plan) -> None:
     """Reduce-scatter by halving, then allgather by doubling."""
-    cube = Hypercube(plan, range(plan.size))
+    cube = Hypercube(plan)
     plan.split(len(cube.corners))
     if cube.sit_out(plan.input, plan.output):
         return

@@ -16,23 +16,6 @@ from acollpy.catalog.registry import algorithm
 from acollpy.schedule import Blocks, Plan, join
 
 
-def combine(plan: Plan, group: Sequence[int], contribution: Blocks, result: Blocks) -> None:
-    """Allreduce within a group of ranks. `contribution` may be `result`."""
-    cube = Hypercube(plan, group)
-    if cube.sit_out(contribution, result):
-        return
-    theirs = plan.scratch(len(result) if cube.bits else 0)
-    mine = cube.reduce_pair(contribution, result, theirs)
-    for bit in cube.bits:
-        cube.swap(bit, mine, theirs)
-        left, right = (theirs, mine) if cube.me & bit else (mine, theirs)
-        plan.reduce(left, right, into=result)
-        mine = result
-    if mine is not result:
-        plan.copy(mine, result)
-    cube.hand_back(result)
-
-
 def share(cube: Hypercube, pieces: Sequence[Blocks]) -> None:
     """Allgather among the corners, of which corner i starts with `pieces[i]` filled."""
     for bit in cube.bits:
@@ -43,7 +26,19 @@ def share(cube: Hypercube, pieces: Sequence[Blocks]) -> None:
 @algorithm("allreduce", "recursive_doubling", cost="lg n rounds, lg n messages, lg n vectors", width=lambda topology: 3)
 def allreduce(plan: Plan) -> None:
     """Swap partial sums with the partner 1, 2, 4, ... away."""
-    combine(plan, range(plan.size), plan.input, plan.output)
+    cube = Hypercube(plan)
+    if cube.sit_out(plan.input, plan.output):
+        return
+    theirs = plan.scratch(1 if cube.bits else 0)
+    mine = cube.reduce_pair(plan.input, plan.output, theirs)
+    for bit in cube.bits:
+        cube.swap(bit, mine, theirs)
+        left, right = (theirs, mine) if cube.me & bit else (mine, theirs)
+        plan.reduce(left, right, into=plan.output)
+        mine = plan.output
+    if mine is not plan.output:
+        plan.copy(mine, plan.output)
+    cube.hand_back(plan.output)
 
 
 @algorithm(
@@ -54,7 +49,7 @@ def allreduce(plan: Plan) -> None:
 )
 def allgather(plan: Plan) -> None:
     """Swap all blocks gathered so far with the partner 1, 2, 4, ... away."""
-    cube = Hypercube(plan, range(plan.size))
+    cube = Hypercube(plan)
     if cube.sit_out(plan.input, plan.output):
         return
     plan.copy(plan.input, plan.output[plan.rank])

@@ -6,7 +6,6 @@ from acollpy.catalog import (  # noqa: F401
     bruck,
     device,
     linear,
-    node_aware,
     ordered,
     pairwise,
     parallel_split,

@@ -1,7 +1,7 @@
 """A rank's settings and tables as the one flat text that the engine reads, and that rank 0 sends to the others.
 
-Its first line has the timeout and the time until a warning in µs, the ranks per node, a bit for each one-copy transport,
-and the switches `check` and `reproducible`. Then each line is a rule, in order of precedence:
+Its first line has the timeout and the time until a warning in µs, the ranks per node, a bit for each one-copy
+transport, and the switches `check` and `reproducible`. Then each line is a rule, in order of precedence:
 
     collective  min_bytes max_bytes  min_ranks max_ranks  nodes  flags  method  fingerprint  algorithm  source
 

@@ -17,7 +17,8 @@ def standalone(rank: int, size: int, name: str, allgather: Callable[[bytes], lis
     made.memory["hold"] = ffi.gc(held, lib.communicator_release)
     made.status.name = made.memory["name"] = ffi.new("char[]", os.fsencode(name))
     exchange = ffi.new("struct exchange *", (lib.exchange_allgather, lib.exchange_bcast))
-    _setting_up[made.engine] = allgather, (raised := [])
+    raised: list[BaseException] = []
+    _setting_up[made.engine] = allgather, raised
     try:
         calls.set_up(made, int(ffi.cast("intptr_t", exchange)))
     except Exception:

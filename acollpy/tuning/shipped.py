@@ -11,6 +11,8 @@ from acollpy.tuning.table import Rule, Table
 
 # Up to here a second copy costs less than lending a buffer.
 _SHORT = 16 << 10
+# Where each block goes to one rank, bundling saves messages and no bytes. Beyond this, the bytes are most of the cost.
+_BUNDLED = 4 << 10
 
 
 @cache
@@ -30,6 +32,10 @@ def _defaults(row: Collective) -> Iterator[Rule]:
         yield Rule(row.name, "direct", nodes="one", memory="host")
     else:
         yield Rule(row.name, "shm", nodes="one", memory="host")
+    if row.name in catalog.NODE_AWARE:
+        yield Rule(
+            row.name, "node_aware", max_bytes=_BUNDLED if row.name in ("gather", "scatter") else None, memory="host"
+        )
     yield Rule(row.name, "mpi", memory="host")
     if row.reduces:
         yield Rule(row.name, "ordered", memory="host")

@@ -188,6 +188,7 @@ HOT void context_close(struct context *context) {
 
 void context_free(struct context *context) {
     free(context->status.waited_ns);
+    free(context->nodes);
     free(context->error);
 }
 

@@ -2,6 +2,7 @@
  * order; on one node a member's number is its rank. */
 #pragma once
 #include "core/call.h"
+#include "core/nodes.h"
 #include "mpi/abi.h"
 #include "node/peer.h"
 #include "os/maps.h"
@@ -80,8 +81,9 @@ struct context {
 
     struct status status;
     struct member *members;
-    int *member_of; /* by rank; -1 on other nodes */
-    int *node_of;   /* by rank; the lowest rank of its node */
+    int *member_of;      /* by rank; -1 on other nodes */
+    int *node_of;        /* by rank; the lowest rank of its node */
+    struct nodes *nodes; /* if there are several */
     int group_count;
     bool dealt;             /* the ranks of some host aren't adjacent */
     bool watches_processes; /* pids mean the same to all members */

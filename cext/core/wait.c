@@ -186,7 +186,7 @@ HOT bool wait_turn(struct context *context, struct waiter *waiter, int rank) {
     bool due = context->fiber ? yield_to_driver(context, waiter) : wait_pause(waiter, &context->status);
     if (!before)
         return true;
-    context->status.waited_ns[rank < 0 ? context->size : rank] += waiter->last - before;
+    context->status.waited_ns[rank < 0 ? context->size : rank] += context->fiber ? 0 : waiter->last - before;
     if (context->areas && atomic_load_explicit(&context->mine->asked, memory_order_relaxed))
         serve_relays(context);
     if (due && ++waiter->looks == 1)

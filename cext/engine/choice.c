@@ -65,11 +65,17 @@ static bool needs_order(const struct context *context, const struct question *qu
 
 /* For a rule that isn't a schedule. */
 static bool can_run(const struct context *context, const struct question *question, const struct rule *rule) {
-    if (context->size == 1 || rule->choice.method != METHOD_LIBRARY)
-        return context->size == 1 || !context_spans_nodes(context);
     bool forced = rule->flags >> RULE_FORCED & 1,
          halves = is_reduction(question->collective) && element_is_half(question->element);
-    return context->status.comm && !needs_order(context, question) && !(forced ? halves : library_differs(question));
+    if (context->size == 1)
+        return true;
+    if (rule->choice.method == METHOD_LIBRARY)
+        return context->status.comm && !needs_order(context, question) &&
+               !(forced ? halves : library_differs(question));
+    /* With one rank on each node there is nothing to gain, and the library may have help from the network. */
+    if (rule->choice.method == METHOD_NODE_AWARE && context->nodes)
+        return !needs_order(context, question) && (forced || context->nodes->largest > 1 || library_differs(question));
+    return !context_spans_nodes(context);
 }
 
 static bool applies(const struct context *context, const struct question *question, const struct rule *rule,

@@ -16,13 +16,22 @@
 /* From here on the poster leaves a call to the progress thread, so that it overlaps with the program. */
 enum { SLOW_FROM = 32 << 10 };
 
+void (*collective_observer)(struct communicator *, const struct prepared *, const struct choice *, enum outcome);
+
+static inline enum outcome observe(struct communicator *communicator, const struct prepared *p,
+                                   const struct choice *choice, enum outcome outcome) {
+    if (collective_observer)
+        collective_observer(communicator, p, choice, outcome);
+    return outcome;
+}
+
 HOT enum outcome collective_enter(struct communicator *communicator) {
     if (communicator->standing == STANDING_LIBRARY)
         return OUTCOME_PASSED;
     if (!communicator_enter(communicator))
         return OUTCOME_ERROR;
     bool well = communicator->standing == STANDING_NEW
-                    ? setup_run(communicator, NULL)
+                    ? observe(communicator, NULL, NULL, setup_run(communicator, NULL) ? OUTCOME_DONE : OUTCOME_ERROR)
                     : !communicator->context.status.failure.fault || words_for_failure(&communicator->context);
     if (well && communicator->standing == STANDING_READY)
         return OUTCOME_DONE;
@@ -61,9 +70,9 @@ static bool avoid_gpus(struct context *context, const struct prepared *p, const 
     return true;
 }
 
-static enum outcome pass(const struct prepared *p) {
+static enum outcome pass(struct communicator *communicator, const struct prepared *p) {
     counter_add(choice_of_library(&p->question)->counter, BY_MPI, p->moved);
-    return OUTCOME_PASSED;
+    return observe(communicator, p, NULL, OUTCOME_PASSED);
 }
 
 static inline enum outcome run(struct communicator *communicator, struct prepared *p, const struct choice **chosen) {
@@ -75,7 +84,7 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
         !avoid_gpus(context, p, &choice))
         return words_for_failure(context);
     if (!choice && p->arguments.as_mpi)
-        return pass(p);
+        return pass(communicator, p);
     choice = choice ? choice : choice_of_library(&(struct question){.collective = p->call.collective});
     /* In a turn, or beside one, the library gets the call on the context's own communicator. */
     bool passes = may_pass(context, p, choice) &&
@@ -87,23 +96,20 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
     return passes ? OUTCOME_PASSED : OUTCOME_DONE;
 }
 
-void (*collective_observer)(struct communicator *, const struct prepared *, const struct choice *, enum outcome);
-
 /* A call that the library will refuse is announced like one with an op of its own, so that ranks which make another get
  * an error and don't hang. */
 HOT enum outcome collective_run(struct communicator *communicator, struct prepared *prepared, enum fitness fitness) {
     const struct choice *choice;
     enum outcome outcome = collective_enter(communicator);
     if (outcome != OUTCOME_DONE)
-        return outcome == OUTCOME_PASSED ? pass(prepared) : outcome;
+        return outcome == OUTCOME_PASSED ? pass(communicator, prepared) : outcome;
     if (fitness == TOO_LONG) {
         prepared->call = (struct call){prepared->call.collective, TYPE_OTHER, OP_OTHER, prepared->call.root,
                                        .bytes = prepared->call.bytes};
         prepared->question.op = OP_OTHER;
     }
     outcome = run(communicator, prepared, &choice);
-    if (collective_observer)
-        collective_observer(communicator, prepared, choice, outcome);
+    observe(communicator, prepared, choice, outcome);
     collective_exit(communicator);
     return outcome;
 }
@@ -175,6 +181,8 @@ static bool begin(struct communicator *communicator, struct posted *posted, mpi_
 static bool submit(struct communicator *communicator, struct posted *posted, mpi_handle *handle) {
     if (!begin(communicator, posted, handle))
         return false;
+    if (posted->choice)
+        observe(communicator, &posted->prepared, posted->choice, OUTCOME_DONE);
     posted->request.conclude = conclude;
     posted->request.release = release;
     for_each_type(posted, datatype_hold);
@@ -270,7 +278,7 @@ HOT enum outcome collective_post(struct communicator *communicator, struct poste
     struct prepared *p = &posted->prepared;
     bool as_mpi = p->arguments.as_mpi, own_op = p->call.op == OP_OTHER;
     if (communicator->standing == STANDING_LIBRARY || (as_mpi && context->size == 1))
-        return pass(p);
+        return pass(communicator, p);
     if (!own_op && (context->size == 1 || queue_is_mine(&communicator->queue)))
         return run_at_once(communicator, posted, handle);
     bool ordered = needs_order(communicator, &p->question);
@@ -286,12 +294,12 @@ HOT enum outcome collective_post(struct communicator *communicator, struct poste
     if (takes_its_turn(communicator, posted->choice, p->call.op, as_mpi))
         return submit(communicator, posted, handle);
     if (as_mpi && p->call.op != OP_AVG && !element_is_half(p->call.element))
-        return pass(p);
+        return pass(communicator, p);
     /* The library would run them side by side. And it takes several calls for a huge one, which can't wait. */
     if (queue_touches(&communicator->queue, &posted->request) && !queue_drain(&communicator->queue, &context->status))
         return OUTCOME_ERROR;
     if (own_op)
-        return pass(p);
+        return pass(communicator, p);
     bool huge = p->question.nbytes * (size_t)context->size > MPI_PIECE;
     if (!detach(communicator, posted) || !submit(communicator, posted, handle))
         return OUTCOME_ERROR;

@@ -10,7 +10,8 @@ enum outcome {
     OUTCOME_PASSED, /* the caller is to make the library's own call */
 };
 
-/* If set, it hears of each blocking call on its thread: when it has been entered, and how it has ended. */
+/* If set, it hears on the caller's thread what becomes of each call. With no `choice`, the library gets the call before
+ * any is made; with no `prepared` either, a set-up has ended. */
 extern void (*collective_observer)(struct communicator *communicator, const struct prepared *prepared,
                                    const struct choice *choice, enum outcome outcome);
 

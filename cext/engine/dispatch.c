@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/hot.h"
+#include "cluster/node_aware.h"
 #include "collectives/linear.h"
 #include "collectives/pairs.h"
 #include "core/wait.h"
@@ -11,6 +12,20 @@
 
 #define ENTRY(number, name, ...) [number] = &name##_forms,
 static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
+
+static form *const node_aware[COLLECTIVES] = {
+    [ALLGATHER] = node_aware_allgather,
+    [ALLGATHERV] = node_aware_allgather,
+    [ALLREDUCE] = node_aware_allreduce,
+    [ALLTOALL] = node_aware_alltoall,
+    [BARRIER] = node_aware_barrier,
+    [BCAST] = node_aware_bcast,
+    [GATHER] = node_aware_gather,
+    [REDUCE] = node_aware_reduce,
+    [REDUCE_SCATTER] = node_aware_reduce_scatter,
+    [REDUCE_SCATTER_BLOCK] = node_aware_reduce_scatter,
+    [SCATTER] = node_aware_scatter,
+};
 
 static uint32_t mix(uint32_t sum, uint64_t value) { return (uint32_t)(hash_add(sum, value) >> 32); }
 
@@ -67,9 +82,10 @@ bool dispatch_announce(struct context *context, const struct call *call, const s
     return context->size == 1 || (dispatch_open(context, call, choice) && before_library(context, call, meets));
 }
 
-static bool in_library(struct context *context, const struct call *call) {
+/* For an algorithm that only adds where the op is AVG. */
+static bool run_and_divide(struct context *context, const struct call *call, form *algorithm) {
     struct region output = call_received(call, context->rank, 0);
-    if (!forms[call->collective]->library(context, call))
+    if (!algorithm(context, call))
         return false;
     if (call->op == OP_AVG && output.bytes)
         reduce_divide(output.start, output.bytes / element_bytes[call->element], call->element,
@@ -81,7 +97,10 @@ static size_t input_bytes(const struct context *context, const struct call *call
     return call->bytes * (row_of(call)->input == SHAPE_BLOCKS ? (size_t)context->size : 1);
 }
 
-static bool in_library_as_floats(struct context *context, const struct call *call) {
+/* And that knows no half types. */
+static bool run_widened(struct context *context, const struct call *call, form *algorithm) {
+    if (!row_of(call)->reduces || !element_is_half(call->element))
+        return run_and_divide(context, call, algorithm);
     size_t count = input_bytes(context, call) / 2, size = (size_t)context->size;
     struct region *sends = context_scratch(context, SCRATCH_OPERANDS, size * sizeof *sends + 4 * count);
     if (!sends)
@@ -98,7 +117,7 @@ static bool in_library_as_floats(struct context *context, const struct call *cal
     for (size_t k = 0, at = 0; call->sends && k < size; at += sends[k++].bytes)
         region_set(&sends[k], floats + at, 2 * call->sends[k].bytes);
     reduce_widen(floats, call->input, count, call->element);
-    if (!in_library(context, &wide))
+    if (!run_and_divide(context, &wide, algorithm))
         return false;
     reduce_narrow(call->output, floats, call_received(call, context->rank, 0).bytes / 2, call->element);
     return true;
@@ -107,10 +126,9 @@ static bool in_library_as_floats(struct context *context, const struct call *cal
 static bool is_empty(const struct call *call) { return call->bytes == 0 && row_of(call)->size != SIZE_NONE; }
 
 bool dispatch_to_library(struct context *context, const struct call *call, const struct choice *choice) {
-    bool halves = row_of(call)->reduces && element_is_half(call->element);
     context->transport = BY_MPI;
     context->own_kernels = choice->own_kernels;
-    return is_empty(call) || (halves ? in_library_as_floats : in_library)(context, call);
+    return is_empty(call) || run_widened(context, call, forms[call->collective]->library);
 }
 
 /* Only for the comparison, with those from whom this rank would hear. */
@@ -155,7 +173,8 @@ static bool run_direct(struct context *context, const struct call *call) {
 static bool run_on_node(struct context *context, const struct call *call, const struct choice *choice) {
     size_t bytes = bytes_moved(context, call);
     bool timed = bytes >= TRIALS_FROM && trials_begin(context, call, choice, bytes);
-    bool done = choice->method == METHOD_SHM ? forms[call->collective]->shm(context, call) : run_direct(context, call);
+    bool done =
+        choice->method == METHOD_DIRECT ? run_direct(context, call) : forms[call->collective]->shm(context, call);
     if (timed)
         trials_end(context);
     return done;
@@ -164,7 +183,9 @@ static bool run_on_node(struct context *context, const struct call *call, const 
 static bool run(struct context *context, const struct call *call, const struct choice *choice) {
     if (is_empty(call))
         return run_empty(context, call);
-    if (choice->method == METHOD_SHM || choice->method == METHOD_DIRECT)
+    if (choice->method == METHOD_NODE_AWARE && context->nodes)
+        return run_widened(context, call, node_aware[call->collective]);
+    if (choice->method == METHOD_SHM || choice->method == METHOD_DIRECT || choice->method == METHOD_NODE_AWARE)
         return run_on_node(context, call, choice);
     if (choice->method == METHOD_SCHEDULE)
         return executor_run(context, call, &choice->program);

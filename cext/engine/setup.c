@@ -32,7 +32,7 @@ struct setup {
     const struct exchange *exchange;
     struct machine machine;
     struct rules *own, *received;
-    struct ticket *tickets; /* by rank, and then this rank's as it is sent */
+    struct ticket *tickets; /* by rank, then this rank's as it is sent, and then a byte for each of those */
 };
 
 static bool allgather_by_library(struct context *context, const void *mine, void *all, size_t bytes) {
@@ -213,15 +213,25 @@ static bool join_members(struct setup *setup, unsigned *mechanisms) {
     for (int k = 0; verdict & ATTACHED && k < context->member_count; k++)
         verdict &= (unsigned char)*context->areas[k]->slots[context->step % SLOTS].near;
     *mechanisms = verdict & ATTACHED ? verdict & ~ATTACHED : 0;
-    if (verdict & ATTACHED)
-        return true;
-    context_detach(context, true);
-    bool one_node = true; /* otherwise the other nodes don't know, and this one stays a node to the algorithms */
-    for (int k = 0; k < context->size; k++)
-        one_node &= !context->node_of[k];
-    for (int k = 0; one_node && k < context->size; k++)
-        context->node_of[k] = k;
+    if (!(verdict & ATTACHED))
+        context_detach(context, true);
     return true;
+}
+
+/* A node whose members haven't all reached each other falls apart, and the other nodes have to hear of that. */
+static bool settle_nodes(struct setup *setup) {
+    struct context *context = setup->context;
+    int *node_of = context->node_of, nodes = 0;
+    bool *whole = (bool *)(setup->tickets + context->size + 1);
+    for (int k = 0; k < context->size; k++)
+        nodes += node_of[k] == k;
+    whole[context->size] = *whole = context->areas;
+    if (nodes > 1 && nodes < context->size && !setup->exchange->allgather(context, whole + context->size, whole, 1))
+        return false;
+    for (int k = 0; nodes < context->size && k < context->size; k++)
+        node_of[k] = whole[node_of[k]] ? node_of[k] : k;
+    return !context_spans_nodes(context) || (context->nodes = nodes_from(node_of, context->size)) ||
+           context_fail(context, FAULT_MEMORY, -1, 0);
 }
 
 static bool join_network(struct setup *setup) {
@@ -270,7 +280,7 @@ static bool connect_ranks(struct setup *setup) {
     if (!find_nodes(setup))
         return false;
     read_tickets(setup);
-    if (!join_members(setup, &mechanisms) || !(communicator->rules = share_rules(setup, 0)))
+    if (!join_members(setup, &mechanisms) || !settle_nodes(setup) || !(communicator->rules = share_rules(setup, 0)))
         return false;
     context->status.settings = communicator->rules->settings;
     context->status.settings.mechanisms = mechanisms;
@@ -292,7 +302,7 @@ HOT bool setup_run(struct communicator *communicator, const struct exchange *exc
                           exchange ? exchange : &by_library,
                           .own = rules_own(context->rank == 0),
                           .received = rules_last_received(),
-                          .tickets = malloc(((size_t)context->size + 1) * sizeof(struct ticket))};
+                          .tickets = malloc(((size_t)context->size + 1) * (sizeof(struct ticket) + 1))};
     context->survey = exchange ? NULL : &survey;
     context->nonblocking = !communicator->duplicating;
     bool done = setup.own && setup.tickets ? connect_ranks(&setup) : context_fail(context, FAULT_MEMORY, -1, 0);
