@@ -5,7 +5,7 @@
 struct elements {
     PyObject *array; /* a new reference, since another thread may change the list that it came in */
     void *start;
-    int count;
+    int64_t count;
     mpi_handle type;
 };
 
@@ -27,10 +27,9 @@ static bool read_elements(PyObject *buffer, int flags, struct elements *elements
         return false;
     PyObject *datatype = PyTuple_GetItem(mpi4py.datatypes, PyArray_TYPE(array));
     npy_intp count = PyArray_SIZE(array);
-    if ((named && named != datatype) || count > INT_MAX)
+    if ((named && named != datatype) || count > mpi4py.most_count)
         return false;
-    *elements =
-        (struct elements){Py_NewRef(buffer), PyArray_DATA(array), (int)count, mpi_read_handle(handle_in(datatype))};
+    *elements = (struct elements){Py_NewRef(buffer), PyArray_DATA(array), count, mpi_read_handle(handle_in(datatype))};
     return true;
 }
 
@@ -38,7 +37,7 @@ PyObject *send_buffer(struct message_call *call) {
     send_function *send = call->function;
     struct elements out;
     if (!read_elements(call->sent, 0, &out))
-        return DECLINED;
+        return NULL;
     int code =
         WITHOUT_GIL(send(out.start, out.count, out.type, call->dest, call->send_tag, handle_of_comm(call->self)));
     Py_DECREF(out.array);
@@ -46,10 +45,10 @@ PyObject *send_buffer(struct message_call *call) {
 }
 
 PyObject *receive_buffer(struct message_call *call) {
-    int (*receive)(void *, int, mpi_handle, int, int, mpi_handle, void *) = call->function;
+    int (*receive)(void *, int64_t, mpi_handle, int, int, mpi_handle, void *) = call->function;
     struct elements in;
     if (!read_elements(call->target, NPY_ARRAY_WRITEABLE, &in))
-        return DECLINED;
+        return NULL;
     int code = WITHOUT_GIL(receive(in.start, in.count, in.type, call->source, call->receive_tag,
                                    handle_of_comm(call->self), call->status));
     Py_DECREF(in.array);
@@ -57,13 +56,13 @@ PyObject *receive_buffer(struct message_call *call) {
 }
 
 PyObject *exchange_buffers(struct message_call *call) {
-    int (*exchange)(const void *, int, mpi_handle, int, int, void *, int, mpi_handle, int, int, mpi_handle, void *) =
-        call->function;
+    int (*exchange)(const void *, int64_t, mpi_handle, int, int, void *, int64_t, mpi_handle, int, int, mpi_handle,
+                    void *) = call->function;
     struct elements out, in;
     if (!read_elements(call->sent, 0, &out))
-        return DECLINED;
+        return NULL;
     if (!read_elements(call->target, NPY_ARRAY_WRITEABLE, &in))
-        return Py_DECREF(out.array), DECLINED;
+        return Py_DECREF(out.array), NULL;
     int code =
         WITHOUT_GIL(exchange(out.start, out.count, out.type, call->dest, call->send_tag, in.start, in.count, in.type,
                              call->source, call->receive_tag, handle_of_comm(call->self), call->status));
@@ -75,7 +74,7 @@ PyObject *exchange_buffers(struct message_call *call) {
 PyObject *post_buffer(struct message_call *call) {
     struct elements all;
     if (!(call->sent ? read_elements(call->sent, 0, &all) : read_elements(call->target, NPY_ARRAY_WRITEABLE, &all)))
-        return DECLINED;
+        return NULL;
     PyObject *request = post_message(call, all.array, all.start, all.count, all.type);
     Py_DECREF(all.array);
     return request;

@@ -1,8 +1,5 @@
-/* The upper-case methods, for plain arrays. Each may return DECLINED. */
+/* The upper-case methods, for plain arrays. */
 #pragma once
 #include "python/messages/call.h"
 
-PyObject *send_buffer(struct message_call *call);
-PyObject *receive_buffer(struct message_call *call);
-PyObject *exchange_buffers(struct message_call *call);
-PyObject *post_buffer(struct message_call *call);
+fast_path send_buffer, receive_buffer, exchange_buffers, post_buffer;

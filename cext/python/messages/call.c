@@ -1,15 +1,20 @@
 #include "python/messages/call.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 struct mpi4py mpi4py;
 
 void *library_function(const char *name) {
+    char large[64];
+    snprintf(large, sizeof large, "%s_c", name);
+    if (mpi_symbol(large))
+        name = large;
     void *function = dlsym(RTLD_DEFAULT, name);
     return function ? function : mpi_symbol(name);
 }
 
-PyObject *post_message(const struct message_call *call, PyObject *owner, const void *start, int count,
+PyObject *post_message(const struct message_call *call, PyObject *owner, const void *start, int64_t count,
                        mpi_handle type) {
     post_function *post = call->function;
     int peer = call->sent ? call->dest : call->source, tag = call->sent ? call->send_tag : call->receive_tag;

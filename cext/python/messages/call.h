@@ -2,8 +2,10 @@
 #pragma once
 #include "python/state/state.h"
 
-typedef int send_function(const void *, int count, mpi_handle type, int dest, int tag, mpi_handle comm);
-typedef int post_function(const void *, int count, mpi_handle type, int peer, int tag, mpi_handle comm, void *request);
+/* A count of 64 bits also suits the forms that take an int, as long as it fits. */
+typedef int send_function(const void *, int64_t count, mpi_handle type, int dest, int tag, mpi_handle comm);
+typedef int post_function(const void *, int64_t count, mpi_handle type, int peer, int tag, mpi_handle comm,
+                          void *request);
 
 /* The arguments of each method are a stretch of Sendrecv's, under names of their own. */
 struct message_call {
@@ -14,6 +16,9 @@ struct message_call {
     mpi_status unwanted;
 };
 
+/* A method's fast path. NULL with no exception means that it has done nothing, and the call is mpi4py's. */
+typedef PyObject *fast_path(struct message_call *call);
+
 /* From acollpy/dropin/messages.py. */
 extern struct mpi4py {
     Py_ssize_t kept_at; /* where a request or a message keeps its buffer alive */
@@ -22,12 +27,10 @@ extern struct mpi4py {
     PyObject *datatypes; /* a tuple, by NumPy's numbers */
     PyObject *loads;     /* pickle's */
     PyTypeObject *status_type, *message_type;
+    int64_t most_count;
 } mpi4py;
 
-/* What a method's fast path returns if it has done nothing and the call is mpi4py's. */
-#define DECLINED ((PyObject *)&mpi4py)
-
-/* The function that mpi4py would call, which may be a profiler's. NULL if there is none. */
+/* The function that mpi4py would call: the form with _c if the library has that, and a profiler's if there is one. */
 void *library_function(const char *name);
 
 /* The handle within any of mpi4py's objects, or the MPI_Status. */
@@ -42,7 +45,8 @@ static inline void keep(PyObject *object, PyObject *buffer) {
 }
 
 /* Starts a send or a receive by the call's function. Returns an MPI.Request that keeps `owner` alive. */
-PyObject *post_message(const struct message_call *call, PyObject *owner, const void *start, int count, mpi_handle type);
+PyObject *post_message(const struct message_call *call, PyObject *owner, const void *start, int64_t count,
+                       mpi_handle type);
 
 /* None for the library's code of success, and for any other NULL with mpi4py's exception. */
 PyObject *none_unless_failed(int code);

@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "base/copy.h"
+#include "python/objects/pickler.h"
 #include "python/objects/reader.h"
 
 /* Below this, a copy is faster than the library's way with a datatype. */
@@ -17,14 +17,14 @@ struct writer {
     struct reader source;
     struct pickle *pickle;
     char *run, *at; /* the start of the current run of the text, and its end so far */
-    size_t outside; /* the bytes so far that are not in the text */
+
     size_t in_place_from;
     int memo_count, kept_count;
     uint8_t phrases[PHRASES], kept[MOST_OBJECTS]; /* where they are in the memo */
 };
 
 static inline void put(struct writer *writer, const void *start, size_t bytes) {
-    copy_bytes(writer->at, start, bytes, false);
+    memcpy(writer->at, start, bytes);
     writer->at += bytes;
 }
 
@@ -39,7 +39,7 @@ static inline void put_number(struct writer *writer, int opcode, uint64_t value,
 
 static void add_run(struct writer *writer, const char *start, size_t bytes) {
     struct pickle *pickle = writer->pickle;
-    pickle->lengths[pickle->runs] = (int)bytes;
+    pickle->bytes += pickle->lengths[pickle->runs] = (int)bytes;
     pickle->places[pickle->runs++] = (intptr_t)start - (intptr_t)pickle->start;
 }
 
@@ -53,7 +53,6 @@ static void put_data(struct writer *writer, const char *start, size_t bytes) {
         return put(writer, start, bytes);
     end_run(writer);
     add_run(writer, start, bytes);
-    writer->outside += bytes;
 }
 
 static uint8_t memoize(struct writer *writer) {
@@ -135,7 +134,7 @@ static void put_scalar(struct writer *writer, const struct numbers *scalar) {
 /* Aligns what follows it after `gap` more bytes. */
 static void put_padding(struct writer *writer, size_t gap) {
     static const char zeros[ARRAY_ALIGNMENT];
-    size_t unpadded = (size_t)(writer->at - writer->pickle->start) + writer->outside + 3 + gap;
+    size_t unpadded = (size_t)(writer->pickle->bytes + (writer->at - writer->run)) + 3 + gap;
     put_text(writer, false, zeros, -unpadded % ARRAY_ALIGNMENT);
     put_byte(writer, PICKLE_POP);
 }
@@ -226,7 +225,7 @@ static inline void put_object(struct writer *writer) {
             writer->at[-1] == PICKLE_EMPTY_TUPLE && tag == (TAG_TUPLE | TAG_KEPT) ? NOT_MEMOIZED : memoize(writer);
 }
 
-/* Room for the text, or NULL. A pickle too long for MPI's plain counts is left to mpi4py. */
+/* Room for the text, or NULL. A pickle too long for MPI's plain counts is left to pickle. */
 static PyObject *new_text(const struct message *encoded, size_t in_place_from) {
     size_t room = encoded->envelope.head_bytes + MOST_GROWTH * (size_t)encode_latest_count(), whole = room;
     for (size_t k = 0; k < encoded->envelope.part_count; k++) {
@@ -248,7 +247,7 @@ static bool translate(struct pickle *pickle, bool snapshot) {
     put_object(&writer);
     put_byte(&writer, PICKLE_STOP);
     end_run(&writer);
-    if (snapshot && !PyByteArray_Resize(pickle->text, pickle->lengths[0])) /* a program may keep very many */
+    if (snapshot && !PyByteArray_Resize(pickle->text, pickle->bytes)) /* a program may keep very many */
         pickle->start = PyByteArray_AsString(pickle->text);
     return writer.memo_count <= MEMO_SIZE && !(snapshot && PyErr_Occurred());
 }
@@ -256,7 +255,7 @@ static bool translate(struct pickle *pickle, bool snapshot) {
 /* A container that is refused late has cost a good part of what pickle will, and a program tends to send many like it.
  * So the next ones of its type and length go straight to pickle. */
 static bool encode_unless_in_vain(PyObject *object, struct message *encoded, struct workspace *workspace) {
-    enum { LATE_OBJECTS = 16, SKIPPED = 63 };
+    enum { LATE_OBJECTS = 8, SKIPPED = 63 };
     static struct {
         PyTypeObject *type;
         Py_ssize_t length;
@@ -281,12 +280,17 @@ bool pickle_dump(PyObject *object, bool snapshot, struct pickle *pickle) {
     workspace_start(&workspace);
     pickle->text = NULL;
     pickle->encoded = (struct message){0};
-    pickle->runs = 0;
+    pickle->bytes = pickle->runs = 0;
     bool done = encode_unless_in_vain(object, &pickle->encoded, &workspace) && translate(pickle, snapshot);
     workspace_end(&workspace);
-    if (!done) {
-        PyErr_Clear();
-        pickle_clear(pickle);
-    }
-    return done;
+    if (done)
+        return true;
+    PyErr_Clear();
+    pickle_clear(pickle);
+    pickle->runs = 0;
+    if (!(pickle->text = pickler_dumps(object)))
+        return false;
+    pickle->start = PyBytes_AsString(pickle->text);
+    pickle->bytes = Py_SIZE(pickle->text);
+    return true;
 }

@@ -4,15 +4,16 @@
 
 /* Runs of bytes that make a pickle when joined. The first starts `text`, and the others are placed from there. */
 struct pickle {
-    PyObject *text; /* a bytearray, perhaps with room to spare */
+    PyObject *text; /* perhaps with room to spare */
     char *start;
     struct message encoded; /* keeps the runs outside `text` alive */
-    int runs;
+    int64_t bytes;          /* of all the runs */
+    int runs;               /* 0 for one that pickle has made */
     int lengths[2 * MOST_OBJECTS + 1];
     intptr_t places[2 * MOST_OBJECTS + 1];
 };
 
-/* False if the object is for pickle itself; it never raises. A snapshot is a single run. In any other pickle, long
+/* False after an exception. A snapshot is a single run. In any other pickle, long
  * arrays and bytes stay in their own memory. */
 bool pickle_dump(PyObject *object, bool snapshot, struct pickle *pickle);
 

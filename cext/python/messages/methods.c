@@ -14,7 +14,7 @@ enum parameter { SENT, DEST, SEND_TAG, TARGET, SOURCE, RECEIVE_TAG, STATUS, PARA
 
 static struct message_method {
     const char *name, *function_name;
-    PyObject *(*serve)(struct message_call *);
+    fast_path *serve;
     enum parameter first;
     const char *spellings[PARAMETERS];
 
@@ -89,8 +89,8 @@ static inline bool may_serve(void) { return Py_IsInitialized(); }
 static PyObject *serve(const struct invocation *in, int number) {
     const struct message_method *method = &methods[number];
     struct message_call call;
-    PyObject *result = may_serve() && read_call(method, in, &call) ? method->serve(&call) : DECLINED;
-    return result == DECLINED ? method_pass(in) : result;
+    PyObject *result = may_serve() && read_call(method, in, &call) ? method->serve(&call) : NULL;
+    return result || PyErr_Occurred() ? result : method_pass(in);
 }
 
 static PyObject *message_method(PyObject *module, PyObject *args) {
@@ -139,6 +139,7 @@ static PyObject *start_messages(PyObject *module, PyObject *facts) {
         return NULL;
     if (*kept_by(request) != Py_None)
         Py_RETURN_FALSE;
+    mpi4py.most_count = mpi_symbol("MPI_Send_c") ? INT64_MAX : INT_MAX;
     find_object_functions();
     /* Every other way to receive an object ends in MPI.pickle, such as the `wait` for an `irecv`. */
     return (own_loads = fast_loads(module, mpi4py.loads)) && pickler_replace_loads(own_loads) ? Py_NewRef(Py_True)

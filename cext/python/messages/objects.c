@@ -7,35 +7,37 @@
 /* libacoll's, which drives the engine's requests meanwhile, as it does for mpi4py. */
 int MPI_Wait(void *request, void *status);
 
-/* A handle that MPI writes must start as 0, since an int fills only half of it. */
+/* A handle or a count that MPI writes must start as 0, since an int fills only half of it. */
 static struct {
     int (*Mprobe)(int, int, mpi_handle, void *, void *);
-    int (*Mrecv)(void *, int, mpi_handle, void *, void *), (*Mrecv_c)(void *, int64_t, mpi_handle, void *, void *);
-    int (*Get_count)(void *, mpi_handle, int *), (*Get_count_c)(void *, mpi_handle, int64_t *);
+    int (*Mrecv)(void *, int64_t, mpi_handle, void *, void *);
+    int (*Get_count)(void *, mpi_handle, int64_t *);
     int (*Type_create_hindexed)(int, const int *, const intptr_t *, mpi_handle, void *);
-    int (*Type_commit)(void *), (*Type_free)(void *), (*Request_free)(void *);
+    int (*Type_commit)(void *), (*Request_free)(void *);
 } library;
 
-/* mpi_obstacle has found MPI 3, which lacks only those with _c. */
+/* mpi_obstacle has found MPI 3, which has them all. */
 void find_object_functions(void) {
 #define FIND(name) (library.name = library_function("MPI_" #name))
-    FIND(Mprobe), FIND(Mrecv), FIND(Mrecv_c), FIND(Get_count), FIND(Get_count_c);
-    FIND(Type_create_hindexed), FIND(Type_commit), FIND(Type_free), FIND(Request_free);
+    FIND(Mprobe), FIND(Mrecv), FIND(Get_count), FIND(Request_free);
+    library.Type_create_hindexed = mpi_symbol("PMPI_Type_create_hindexed");
+    library.Type_commit = mpi_symbol("PMPI_Type_commit");
 }
 
 static bool dump(const struct message_call *call, bool snapshot, struct pickle *pickle) {
-    return pickler_is_standard() &&
-           pickle_dump(call->dest == mpi4py.proc_null ? Py_None : call->sent, snapshot, pickle);
+    if (!pickler_is_standard() || !pickle_dump(call->dest == mpi4py.proc_null ? Py_None : call->sent, snapshot, pickle))
+        return false;
+    return pickle->bytes <= mpi4py.most_count || (pickle_clear(pickle), false);
 }
 
 /* Several runs go as one message, by a datatype. With a `request` it is nonblocking. It doesn't need the GIL. */
 static int send_pickle(const struct message_call *call, const struct pickle *pickle, void *request) {
     mpi_handle comm = handle_of_comm(call->self), joined = 0;
-    int code = pickle->runs == 1
+    int code = pickle->runs <= 1
                    ? 0
                    : library.Type_create_hindexed(pickle->runs, pickle->lengths, pickle->places, mpi.is.byte, &joined);
     if (!code && !(joined && (code = library.Type_commit(&joined)))) {
-        int count = joined ? 1 : pickle->lengths[0];
+        int64_t count = joined ? 1 : pickle->bytes;
         mpi_handle type = joined ? joined : mpi.is.byte;
         post_function *post = call->function;
         send_function *send = call->function;
@@ -43,14 +45,14 @@ static int send_pickle(const struct message_call *call, const struct pickle *pic
                        : send(pickle->start, count, type, call->dest, call->send_tag, comm);
     }
     if (joined)
-        library.Type_free(&joined);
+        mpi.Type_free(&joined);
     return code;
 }
 
 PyObject *send_object(struct message_call *call) {
     struct pickle pickle;
     if (!dump(call, false, &pickle))
-        return DECLINED;
+        return NULL;
     int code = WITHOUT_GIL(send_pickle(call, &pickle, NULL));
     pickle_clear(&pickle);
     return none_unless_failed(code);
@@ -59,8 +61,8 @@ PyObject *send_object(struct message_call *call) {
 PyObject *post_object(struct message_call *call) {
     struct pickle pickle;
     if (!dump(call, true, &pickle))
-        return DECLINED;
-    PyObject *request = post_message(call, pickle.text, pickle.start, pickle.lengths[0], mpi.is.byte);
+        return NULL;
+    PyObject *request = post_message(call, pickle.text, pickle.start, pickle.bytes, mpi.is.byte);
     pickle_clear(&pickle);
     return request;
 }
@@ -86,15 +88,8 @@ static int make_room(struct arrival *arrival) {
     return 0;
 }
 
-static int count_bytes(mpi_status *status, int64_t *bytes) {
-    int few = 0, code = library.Get_count(status, mpi.is.byte, &few);
-    *bytes = few;
-    return !code && few < 0 && library.Get_count_c ? library.Get_count_c(status, mpi.is.byte, bytes) : code;
-}
-
 static int take_matched(void *match, const struct arrival *arrival, void *status) {
-    return arrival->bytes > INT_MAX ? library.Mrecv_c(arrival->start, arrival->bytes, mpi.is.byte, match, status)
-                                    : library.Mrecv(arrival->start, (int)arrival->bytes, mpi.is.byte, match, status);
+    return library.Mrecv(arrival->start, arrival->bytes, mpi.is.byte, match, status);
 }
 
 /* Without the GIL, which it takes back only to make room for a long message. */
@@ -102,9 +97,9 @@ static int receive(struct message_call *call, struct arrival *arrival, PyThreadS
     mpi_handle match = 0;
     int code;
     if ((code = library.Mprobe(call->source, call->receive_tag, handle_of_comm(call->self), &match, &call->unwanted)) ||
-        (code = count_bytes(&call->unwanted, &arrival->bytes)))
+        (code = library.Get_count(&call->unwanted, mpi.is.byte, &arrival->bytes)))
         return code;
-    if ((uint64_t)arrival->bytes > SHORT_MESSAGE) {
+    if (arrival->bytes > SHORT_MESSAGE) {
         PyEval_RestoreThread(thread);
         code = make_room(arrival);
         PyEval_SaveThread();
@@ -138,7 +133,7 @@ PyObject *receive_object(struct message_call *call) {
     bool sends = call->sent, abandoned = false;
     if (!mpi4py.matches || or_none(call->target) != Py_None ||
         !(sends ? dump(call, false, &pickle) : pickler_is_standard()))
-        return DECLINED;
+        return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     int code = sends ? send_pickle(call, &pickle, &request) : 0;
     if (!code)
@@ -157,8 +152,8 @@ PyObject *receive_object(struct message_call *call) {
 PyObject *receive_matched(struct message_call *call) {
     PyObject *kept = *kept_by(call->self);
     struct arrival arrival = {.bytes = PyBytes_CheckExact(kept) ? Py_SIZE(kept) : 0};
-    if (arrival.bytes <= SHORT_MESSAGE || !pickler_is_standard())
-        return DECLINED;
+    if (arrival.bytes <= SHORT_MESSAGE || arrival.bytes > mpi4py.most_count || !pickler_is_standard())
+        return NULL;
     int code = make_room(&arrival);
     if (!code && !(code = WITHOUT_GIL(take_matched(handle_in(call->self), &arrival, call->status))))
         keep(call->self, Py_None);

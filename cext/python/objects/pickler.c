@@ -74,6 +74,10 @@ bool pickler_replace_loads(PyObject *equal) {
     return none;
 }
 
+PyObject *pickler_dumps(PyObject *object) {
+    return PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol}, 2, NULL);
+}
+
 static PyObject *dump_out_of_band(PyObject *object, struct message *message) {
     struct filling *outer = filling, own = {message, NULL};
     filling = &own;
@@ -132,7 +136,7 @@ PyObject *pickler_load(const struct message *message, bool standard) {
     PyObject *object = (native ? decode : load_out_of_band)(message);
     if (!object || standard)
         return object;
-    PyObject *stream = PyObject_CallFunctionObjArgs(dumps, object, protocol, NULL);
+    PyObject *stream = pickler_dumps(object);
     Py_DECREF(object);
     return load_stream(stream, false);
 }

@@ -10,6 +10,9 @@ bool pickler_is_standard(void);
 /* Gives a standard MPI.pickle a loads with the same results, which leaves it standard. The caller keeps that alive. */
 bool pickler_replace_loads(PyObject *equal);
 
+/* The bytes that a standard MPI.pickle makes. */
+PyObject *pickler_dumps(PyObject *object);
+
 bool pickler_dump(PyObject *object, struct message *message, struct workspace *workspace, bool standard);
 
 /* A program's own loads also sees what a rank with the standard pickler has sent in another form. */
