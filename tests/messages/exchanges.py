@@ -133,6 +133,7 @@ def a_matched_message_is_used_up(comm, peer):
 def nobody_sends_none(comm, peer):
     status, untouched = MPI.Status(), np.ones(2)
     comm.send(np.zeros(LONG), MPI.PROC_NULL)
+    comm.send(threading.Lock(), MPI.PROC_NULL)
     assert comm.recv(source=MPI.PROC_NULL, status=status) is None and status.source == MPI.PROC_NULL
     assert comm.isend(1, MPI.PROC_NULL).wait() is None and MPI.MESSAGE_NO_PROC.recv() is None
     comm.Sendrecv(np.zeros(2), MPI.PROC_NULL, 0, untouched, MPI.PROC_NULL)
@@ -200,6 +201,7 @@ def wrong_calls_raise_what_mpi4py_raises(comm, peer):
     assert raised(comm.send, 1, "0") is raised(comm.recv, status=1) is raised(comm.recv, dest=0) is TypeError
     assert raised(comm.send, 1, 2**32) is raised(comm.Recv, array, peer, 2**64) is OverflowError
     assert raised(comm.send, threading.Lock(), peer) is raised(comm.Recv) is raised(comm.Irecv, None) is TypeError
+    assert raised(comm.sendrecv, threading.Lock(), peer) is raised(comm.isend, threading.Lock(), peer) is TypeError
     assert raised(comm.Send, array[::2], peer) is raised(comm.Bsend, array[::2], peer)
     assert (
         raised(comm.Recv, frozen)
@@ -266,6 +268,20 @@ def threads_wait_for_messages_side_by_side(comm, peer):
     for thread in threads:
         thread.join()
     assert sorted(results) == list(range(20))
+
+
+@check
+def an_object_is_pickled_once(comm, peer):
+    class Counted:
+        def __reduce__(self):
+            calls.append(self)
+            return int, ()
+
+    calls = []
+    for send in SENDS:
+        for sender in range(2):
+            send(comm, [0.5] * 20 + [Counted()], peer) if comm.rank == sender else comm.recv()
+    assert len(calls) == len(SENDS) and comm.sendrecv([0.5] * 21, peer) == [0.5] * 21
 
 
 @check

@@ -3,9 +3,11 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from launch import launcher, mpiexec, run
+from launch import launcher, mpiexec, on_ranks, run
 from messages import exchanges
+from mpi4py import MPI
 
 pytestmark = pytest.mark.portable
 PLAIN, ACOLL = ("-m", "mpi4py"), ("-m", "acoll", "run")
@@ -41,3 +43,24 @@ def test_a_program_may_start_mpi_itself_and_do_without_numpy_and_matched_probes(
     """
     for matches in ("True", "False"):
         assert "got 3" in mpiexec(2, *ACOLL, "-c", source.replace("MATCHES", matches)).stdout
+
+
+@on_ranks(2, under_acoll=True)
+def test_nonblocking_collectives_advance_while_a_rank_waits_for_a_message(comm):
+    def add(left, right, _):
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    own, got = MPI.Op.Create(add, commute=True), np.zeros(1)
+    comm.Barrier()
+    for op in (MPI.SUM, own):
+        for wait in (comm.recv, lambda: comm.Recv(got), lambda: comm.sendrecv(None, MPI.PROC_NULL)):
+            ones, total = np.ones(300_000), np.zeros(300_000)
+            request = comm.Iallreduce(ones, total, op)
+            if comm.rank:
+                request.Wait()
+                comm.Send(got[:0], 0)
+            else:
+                wait()
+                request.Wait()
+            assert (total == 2).all()
+    own.Free()

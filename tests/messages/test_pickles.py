@@ -143,3 +143,14 @@ def test_messages_leave_no_references_behind(comm):
 
     counts()
     assert abs(counts() - counts()).max() < 50
+
+
+@ALONE
+def test_a_pending_isend_holds_little_more_than_its_message(comm):
+    acoll.install()
+    thing = list(range(200))
+    tracemalloc.start()
+    request = comm.isend(thing, 0)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert comm.recv() == thing and request.wait() is None and held < 2 * len(pickle.dumps(thing))
