@@ -18,6 +18,7 @@ import acoll
 from acollpy import catalog
 from acollpy.base.text import format_size
 from acollpy.bench import flags, job, rules
+from acollpy.bench.noise import Noise
 from acollpy.bench.timings import Timings, pool, surviving
 from acollpy.model.collectives import BY_NAME, COLLECTIVES
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 # The machine's state and the place of the buffers favour one algorithm or another, so each size is raced in several
 # passes, each on new buffers.
 PASSES = 5
+# By size, the table's choice and the races.
+Races = dict[int, tuple[str, list[Timings]]]
 
 
 def parse() -> argparse.Namespace:
@@ -42,33 +45,33 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def remeasure(comm: "MPI.Intracomm", options: argparse.Namespace) -> dict[str, dict[int, tuple[str, list[Timings]]]]:
-    """The table's choice and the races, by collective and size. The choice is forced too, so all are called alike."""
-    from acollpy.bench import tuner
+def remeasure(comm: "MPI.Intracomm", options: argparse.Namespace, noise: Noise) -> dict[str, Races]:
+    """By collective. The table's choice is forced too, so all are called alike."""
+    from acollpy.bench import tuner, workload
     from acollpy.bench.buffers import HostBuffers
     from acollpy.bench.race import MpiRacer
     from acollpy.runtime.context import context_of
 
     tasks = tuner.plan(options.collectives or COLLECTIVES, [comm.size], options.message_size)
-    racers = {task: MpiRacer(comm, task.collective, HostBuffers(options.shared)) for task in tasks}
-    found = {
-        task.collective.name: {size: (racer.incumbent(size), list[Timings]()) for size in task.sizes}
-        for task, racer in racers.items()
-    }
+    racers = {task: MpiRacer(comm, task.collective, HostBuffers(options.shared), noise, True) for task in tasks}
+    found: dict[str, Races] = {}
+    for task in tasks:
+        name, dtype = task.collective.name, workload.DATATYPES[workload.default_datatype(task.collective)]
+        found[name] = {size: (acoll.explain(comm, name, size, dtype).algorithm, []) for size in task.sizes}
     seconds = options.seconds / PASSES / sum(len(task.sizes) for task in tasks)
     for _, (task, racer) in product(range(PASSES), racers.items()):
         names = [str(spec) for spec in catalog.candidates(task.collective.name, context_of(comm).topology)]
         for size, (choice, races) in found[task.collective.name].items():
             others = surviving(races) if races else names
             racer.allow(seconds, math.inf)
-            timings = racer.race(size, list(dict.fromkeys([choice, *others])), 1)
+            timings = racer.race(size, [choice, *others], 1)
             if timings is None or racer.wrong:
                 raise SystemExit(f"{task}: a wrong result from {', '.join(racer.wrong)}")
             races.append(timings)
     return found
 
 
-def excesses(comm: "MPI.Intracomm", collective: str, found: dict[int, tuple[str, list[Timings]]]) -> dict[str, float]:
+def excesses(comm: "MPI.Intracomm", collective: str, found: Races) -> dict[str, float]:
     """By how many percent each choice is behind the best."""
     excess, by_size = {}, []
     for size, (choice, races) in found.items():
@@ -82,7 +85,7 @@ def excesses(comm: "MPI.Intracomm", collective: str, found: dict[int, tuple[str,
         job.say(comm, f"{label:<34}{ours}   best: {theirs} {excess[label]:+7.1f}%")
     if BY_NAME[collective].sized or len(by_size) < 2:
         return excess
-    lead = max(geometric_mean(timings.ratio(choice, name) for timings in by_size) for name in by_size[0].times)
+    lead = max(geometric_mean(timings.ratio(choice, name) for timings in by_size) for name in by_size[0].algorithms)
     job.say(comm, f"{collective} over all sizes: {100 * (lead - 1):+.1f}% against the best single algorithm")
     return {collective: 100 * (lead - 1)}
 
@@ -93,7 +96,8 @@ def main() -> int:
     if options.table:
         acoll.load_table(comm, options.table)
     found: dict[str, float] = {}
-    for collective, races in remeasure(comm, options).items():
+    noise = Noise()
+    for collective, races in remeasure(comm, options, noise).items():
         found |= excesses(comm, collective, races)
     beyond = [f"{label} ({excess:+.0f}%)" for label, excess in found.items() if excess > options.tolerance]
     job.say(
@@ -101,9 +105,9 @@ def main() -> int:
     )
     if beyond:
         job.say(comm, f"Beyond that: {', '.join(beyond)}")
-    # A launcher may end the job as soon as one rank exits with an error, before rank 0 has printed.
-    comm.Barrier()
-    return int(bool(beyond))
+    if complaint := noise.complaint():
+        job.say(comm, f"The machine is too busy for that to mean much: {complaint}.")
+    return job.status(comm, int(bool(beyond)))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TextIO, TypeVar, cast
 
 import mpi4py
 
@@ -36,9 +36,14 @@ def on_rank_0(comm: "MPI.Intracomm", action: Callable[[], T]) -> T:
     return cast(T, outcome)
 
 
-def say(comm: "MPI.Intracomm", text: str) -> None:
+def say(comm: "MPI.Intracomm", text: str, file: TextIO | None = None) -> None:
     if comm.rank == 0:
-        print(text, flush=True)
+        print(text, file=file, flush=True)
+
+
+def status(comm: "MPI.Intracomm", code: int) -> int:
+    """Rank 0's exit status, once it has printed all: a launcher may end the job as soon as one rank fails."""
+    return int(comm.bcast(code))
 
 
 def sleep_until_all_arrive(comm: "MPI.Intracomm") -> None:

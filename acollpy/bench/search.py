@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import geometric_mean
 from typing import Protocol
 
-from acollpy.bench.timings import LIBRARY, Timings, pool, surviving
+from acollpy.bench.timings import BUILT_IN, FEWEST_ROUNDS, LIBRARY, Timings, pool, surviving
 
 # Two halvings place a crossover to within a quarter of its size.
 _HALVINGS = 2
@@ -19,10 +19,10 @@ class Racer(Protocol):
     wrong: dict[str, int]
 
     def race(self, size: int, names: Sequence[str], races_left: int) -> Timings | None:
-        """Race those of `names` that can run and are right. None if there are none, or if time is up."""
+        """Race those of `names` that can run and are right, the built-in choice, its control and the library.
 
-    def incumbent(self, size: int) -> str:
-        """What acoll chooses as things are."""
+        None if no algorithm is left, or if time is up.
+        """
 
     def fit(self, size: int) -> int:
         """The largest size up to `size` that a call can have."""
@@ -30,15 +30,18 @@ class Racer(Protocol):
 
 @dataclass
 class Findings:
-    """The choice at each size that was measured, and its speed-up over mpi4py at the sizes that were asked for."""
+    """The choice at each size that was settled, and its speed-ups at the sizes that were asked for."""
 
     choices: dict[int, str] = field(default_factory=dict)
-    gains: dict[int, float] = field(default_factory=dict)
+    # By what the speed-up is over: BUILT_IN or LIBRARY.
+    gains: dict[str, list[float]] = field(default_factory=lambda: {BUILT_IN: [], LIBRARY: []})
 
-    def note(self, size: int, name: str, timings: Timings) -> None:
-        self.choices[size] = name
-        if LIBRARY in timings.times:
-            self.gains[size] = timings.ratio(LIBRARY, name)
+    def note(self, size: int, choice: str, timings: Timings) -> None:
+        self.choices[size] = choice
+        chosen = timings.built_in if choice == BUILT_IN else choice
+        for baseline, name in ((BUILT_IN, timings.built_in), (LIBRARY, LIBRARY)):
+            if {name, chosen} <= timings.times.keys():
+                self.gains[baseline].append(timings.ratio(name, chosen))
 
     def ranges(self) -> list[tuple[int, str]]:
         """Each run of one choice, as its largest size and its name."""
@@ -54,7 +57,7 @@ class Search:
     """`survey` once, `repeat` as often as there is time, and then ask for the findings.
 
     A machine changes from one second to the next, and so does the luck of where buffers lie. So a size is raced in
-    several short passes that are far apart, and goes to the algorithm that wins most of the time.
+    several short passes that are far apart, and leaves the built-in choice only for one that wins most of them.
     """
 
     def __init__(self, racer: Racer, sizes: Sequence[int], names: Sequence[str]) -> None:
@@ -65,7 +68,7 @@ class Search:
         """Climb the sizes with every algorithm."""
         names, behind = self._names, set[str]()
         for place, size in enumerate(self._sizes):
-            timings = self._racer.race(size, [*names, LIBRARY], len(self._sizes) - place)
+            timings = self._racer.race(size, names, len(self._sizes) - place)
             if timings is None:
                 break
             self._races[size] = [timings]
@@ -74,58 +77,66 @@ class Search:
                 behind = {name for name in timings.algorithms if timings.ratio(name, best) >= _OUT_OF_REACH}
                 names = [name for name in timings.algorithms if name not in behind & before]
 
+    def _challengers(self, size: int) -> list[str]:
+        races = self._races[size]
+        return [name for name in surviving(races) if name != races[0].built_in]
+
     def repeat(self) -> bool:
-        """Race again wherever more than one algorithm has a chance. Returns whether any race was held."""
+        """Race again wherever the built-in choice may lose. Returns whether any race was held."""
         held = False
-        doubtful = {size: names for size, races in self._races.items() if len(names := surviving(races)) > 1}
+        doubtful = {size: names for size in self._races if (names := self._challengers(size))}
         for place, (size, names) in enumerate(doubtful.items()):
-            if timings := self._racer.race(size, [*names, LIBRARY], len(doubtful) - place):
+            if timings := self._racer.race(size, names, len(doubtful) - place):
                 self._races[size].append(timings)
                 held = True
         return held
 
-    def _pooled(self) -> dict[int, Timings]:
-        """An algorithm that was wrong at one size is trusted at none."""
+    def _settled(self) -> dict[int, Timings]:
+        """The sizes up to the first that was raced too seldom. An algorithm that was wrong at one is in none."""
         found = {}
         for size, races in self._races.items():
-            times = {name: times for name, times in pool(races).times.items() if name not in self._racer.wrong}
-            if Timings(times).algorithms:
-                found[size] = Timings(times)
+            timings = pool(races).only(name for name in races[0].times if name not in self._racer.wrong)
+            if not timings.algorithms or (len(races) < FEWEST_ROUNDS and self._challengers(size)):
+                break
+            found[size] = timings
         return found
 
     def by_size(self) -> Findings:
-        """A choice holds until another is better beyond noise, and then the crossover is narrowed."""
-        findings, previous = Findings(), list[str]()
-        for size, timings in self._pooled().items():
-            previous = [timings.choose([*previous, self._racer.incumbent(size)])]
-            findings.note(size, previous[0], timings)
-        choices = findings.choices
+        """Where the choice changes from one size to the next, the crossover is narrowed."""
+        findings, choice = Findings(), BUILT_IN
+        for size, timings in self._settled().items():
+            choice = timings.choose(choice)
+            findings.note(size, choice, timings)
+        choices, wrong = findings.choices, len(self._racer.wrong)
         crossovers = [(low, high) for low, high in pairwise(choices) if choices[low] != choices[high]]
         for place, (low, high) in enumerate(crossovers):
             self._narrow(choices, low, high, _HALVINGS, _HALVINGS * (len(crossovers) - place))
-        return findings if self._racer.wrong.keys().isdisjoint(choices.values()) else self.by_size()
+        return findings if len(self._racer.wrong) == wrong else self.by_size()
 
     def _narrow(self, choices: dict[int, str], low: int, high: int, halvings: int, left: int) -> None:
         middle = self._racer.fit((low + high) // 2)
         if halvings == 0 or middle <= low or choices[low] == choices[high]:
             return
-        if timings := self._racer.race(middle, [choices[low], choices[high]], left):
-            choices[middle] = timings.choose([choices[low]])
+        if timings := self._racer.race(middle, [choices[end] for end in (low, high) if choices[end] != BUILT_IN], left):
+            choices[middle] = timings.choose(choices[low])
             self._narrow(choices, low, middle, halvings - 1, left - 1)
             self._narrow(choices, middle, high, halvings - 1, left - 1)
 
     def for_all_sizes(self) -> Findings:
         """One choice for a collective whose ranks have no common size to choose by."""
-        findings, by_size = Findings(), self._pooled()
+        findings, by_size = Findings(), self._settled()
         # The small sizes alone would be a poor basis for a rule that covers all.
         if len(by_size) < len(self._sizes):
             return findings
+        first, *_ = every = list(by_size.values())
+        passes = max(map(len, self._races.values()))
+        # An algorithm that was dropped at some size keeps the times that it had there.
         overall = {
-            name: [geometric_mean(timings.ratio(name, timings.best()) for timings in by_size.values())]
-            for name in self._names
-            if all(name in timings.times for timings in by_size.values())
+            name: [geometric_mean(t.times[name][k % len(t.times[name])] for t in every) for k in range(passes)]
+            for name in first.times
+            if all(name in timings.times for timings in every)
         }
-        choice = Timings(overall).choose([self._racer.incumbent(0)])
+        choice = Timings(overall, first.built_in).choose()
         for size, timings in by_size.items():
             findings.note(size, choice, timings)
         return findings

@@ -1,7 +1,8 @@
-"""Measure every algorithm on this machine, and save a table of the fastest."""
+"""Measure every algorithm on this machine, and save rules for those that beat the built-in choice."""
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -9,6 +10,7 @@ from acollpy import catalog
 from acollpy.base.machine import cpu_name, mpi_name
 from acollpy.bench import flags, job, rules
 from acollpy.bench.description import describe_job
+from acollpy.bench.timings import BUILT_IN, LIBRARY
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.tuning import Table, saved_path, store
 
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ranks", type=flags.positive, nargs="+", metavar="N", help="default: powers of two, one node, and the job")
     add("-m", "--message-size", type=flags.size_range, default=rules.SIZES, metavar="[MIN:]MAX", help="default: 8:4M")
     add("--shared", action="store_true", help="tune for programs whose arrays come from acoll.empty")
+    add("--force", action="store_true", help="go on and save even if the machine is busy")
     flags.add_memory(parser)
     flags.add_thread_level(parser)
 
@@ -47,25 +50,37 @@ def run(options: argparse.Namespace) -> int:
     job.say(comm, f"Tuning on {', '.join(map(str, counts))} ranks, for up to {options.budget:g} s.")
     if context.crowded:
         job.say(comm, f"Note: {job.CROWDED}.")
-    tuning = tuner.Tuner(comm, options.message_size, buffers, known.rules)
-    tuning.run(tasks, options.budget)
+    tuning = tuner.Tuner(comm, options.message_size, buffers, known.rules, options.force)
+    complaint = tuning.run(tasks, options.budget)
     for line in tuning.wrong:
         job.say(comm, f"Wrong result, so left out: {line}")
+    if complaint:
+        advice = "Tune on an idle machine, with each rank bound to a core; --force overrides this."
+        job.say(comm, f"The machine is too busy, so nothing is saved: {complaint}. {advice}", sys.stderr)
+        return job.status(comm, 1)
     if tuning.unfinished:
         job.say(comm, f"Not tuned, for lack of time (see --budget): {'; '.join(tuning.unfinished)}")
     if not comm.bcast(bool(tuning.rules)):
-        raise ValueError("nothing was measured, so no table is written: raise --budget")
+        raise ValueError("nothing was measured often enough, so no table is written: raise --budget")
 
-    measured = describe_job(comm) | {
+    measured: dict[str, object] = describe_job(comm) | {
         "ranks": comm.size,
         "nodes": len(context.topology.nodes),
         "arrays": "shared" if options.shared else "private" if buffers.memory == "host" else "cuda",
-        "speedup_over_mpi4py": {task: round(geometric_mean(gains), 2) for task, gains in tuning.gains.items()},
+        "noise": round(tuning.noise, 3),
     }
-    job.on_rank_0(comm, lambda: store.add(known.source, tuning.rules, measured))
-    job.say(comm, f"\n{tuning.gain_table()}\n\nSaved {len(tuning.rules)} rules in {known.source}")
-    job.say(comm, _how_to_use(options.output))
-    return int(comm.bcast(bool(tuning.wrong)))
+    for key, baseline in (("speedup_over_built_in", BUILT_IN), ("speedup_over_mpi4py", LIBRARY)):
+        measured[key] = {task: round(geometric_mean(gains), 2) for task, gains in tuning.gains[baseline].items()}
+    better = [rule for rule in tuning.rules if rule.algorithm != BUILT_IN]
+    needless = [rule for rule in tuning.rules if rule.algorithm == BUILT_IN]
+    job.on_rank_0(comm, lambda: store.add(known.source, better, measured, needless))
+    job.say(comm, f"\n{tuning.gain_table()}\n\nAn algorithm typically differed from itself by {tuning.noise:.1%}.")
+    if better:
+        job.say(comm, f"Saved {len(better)} rule{'s' * (len(better) > 1)} in {known.source}")
+        job.say(comm, _how_to_use(options.output))
+    else:
+        job.say(comm, f"Nothing clearly beat the built-in table, so {known.source} has no rule for these calls.")
+    return job.status(comm, int(bool(tuning.wrong)))
 
 
 def _destination(output: Path | None) -> Table:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import product
 from typing import Any
 
+from acollpy import catalog
 from acollpy.base.text import write_atomically
 from acollpy.model.collectives import MEMORIES
 from acollpy.model.errors import TableError
@@ -22,13 +23,21 @@ def saved(cpu: str, mpi: str) -> Table | None:
     return reader.load(path) if os.path.exists(path) else None
 
 
-def add(path: str | os.PathLike[str], rules: Iterable[Rule], measured: dict[str, Any]) -> Table:
-    """Put `rules` ahead of the file's own, drop those that they hide entirely, and return what the file then holds."""
+def add(
+    path: str | os.PathLike[str], rules: Iterable[Rule], measured: dict[str, Any], cleared: Iterable[Rule] = ()
+) -> Table:
+    """Put `rules` ahead of the file's own, drop those that they hide entirely, and return what the file then holds.
+
+    The file's rules also stop matching the calls that those in `cleared` match.
+    """
     new = tuple(rules)
     os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
     with _locked(os.path.realpath(path)):
         old = existing(path)
-        kept = tuple(rule for rule in old.rules if not _is_hidden(rule, new))
+        kept = old.rules
+        for hole in cleared:
+            kept = tuple(part for rule in kept for part in _outside(rule, hole))
+        kept = tuple(rule for rule in kept if not _is_hidden(rule, new))
         runs = old.measured if not measured or measured in old.measured else (*old.measured, measured)
         text = native.to_json(Table(new + kept, old.source, runs))
         # Reading it back first keeps a bad rule from spoiling the file for every later run.
@@ -47,6 +56,38 @@ def existing(path: str | os.PathLike[str]) -> Table:
         return document.read(text, lambda root: native.read(root, source))
     except document.Flaw as flaw:
         raise TableError(f"{source}, {flaw}. Rules can be added only to a valid table in acoll's format") from None
+
+
+def _outside(rule: Rule, hole: Rule) -> Iterator[Rule]:
+    """Rules for the calls that `rule` matches and `hole` doesn't. `hole` names its nodes and memory."""
+    low, fewest = max(rule.min_bytes, hole.min_bytes), max(rule.min_ranks, hole.min_ranks)
+    memories = list(_memories(rule))
+    alike = rule.collective == hole.collective and rule.nodes in (None, hole.nodes) and hole.memory in memories
+    if not (alike and all(each.covers_bytes(low) and each.covers_ranks(fewest) for each in (rule, hole))):
+        yield rule
+        return
+    yield from (rule._replace(memory=memory) for memory in memories if memory != hole.memory)
+    rule = rule._replace(memory=hole.memory)
+    yield from (rule._replace(nodes=nodes) for nodes in NODES if nodes != hole.nodes and not rule.nodes)
+    rule = rule._replace(nodes=hole.nodes)
+    if rule.min_ranks < fewest:
+        yield rule._replace(max_ranks=fewest - 1)
+    rule = rule._replace(min_ranks=fewest)
+    if hole.max_ranks is not None and rule.covers_ranks(hole.max_ranks + 1):
+        yield rule._replace(min_ranks=hole.max_ranks + 1)
+        rule = rule._replace(max_ranks=hole.max_ranks)
+    if rule.min_bytes < low:
+        yield rule._replace(max_bytes=low - 1)
+    if hole.max_bytes is not None and rule.covers_bytes(hole.max_bytes + 1):
+        yield rule._replace(min_bytes=hole.max_bytes + 1)
+
+
+def _memories(rule: Rule) -> Iterator[str]:
+    """Those for which the rule holds and has an algorithm."""
+    for memory in [rule.memory] if rule.memory else MEMORIES:
+        with suppress(ValueError):
+            catalog.parse(rule.collective, rule.algorithm, memory)
+            yield memory
 
 
 def _is_hidden(rule: Rule, ahead: tuple[Rule, ...]) -> bool:

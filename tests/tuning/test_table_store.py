@@ -72,6 +72,19 @@ def test_an_old_rule_stays_exactly_if_some_call_still_reaches_it(tmp_path_factor
     assert tuning.add(path, new, {}).rules == (*new, *(rule for rule in old if calls(rule) - covered))
 
 
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(rules("mpi"), rules("none"), st.sampled_from(["one", "many"]))
+def test_clearing_takes_exactly_those_calls_from_an_old_rule(tmp_path_factory, old, hole, nodes):
+    path, hole = tmp_path_factory.mktemp("store") / "t", hole._replace(nodes=nodes, memory="host")
+    tuning.add(path, [old], {})
+    assert set().union(*map(calls, tuning.add(path, [], {}, [hole]).rules)) == calls(old) - calls(hole)
+
+
+def test_clearing_leaves_no_rule_for_memory_that_its_algorithm_cannot_use(tmp_path):
+    tuning.add(tmp_path / "t", [Rule("bcast", "direct:cma=no", nodes="one"), RULE], {})
+    assert tuning.add(tmp_path / "t", [], {}, [Rule("bcast", "", nodes="one", memory="host")]).rules == (RULE,)
+
+
 @pytest.mark.parametrize("text", ["{broken", '{"format": "acoll-tuning", "version": 2}', "1 3 1 2 1 0 2 0 0"])
 def test_a_damaged_newer_or_foreign_file_is_not_overwritten(tmp_path, text):
     (tmp_path / "t").write_text(text)
