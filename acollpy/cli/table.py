@@ -1,21 +1,25 @@
 """Show a tuning table, or convert it between acoll's and other libraries' formats."""
 
 import argparse
+import os
 import sys
+from collections.abc import Iterator
 
 from acollpy import tuning
+from acollpy.base import machine
 from acollpy.base.text import write_atomically
 from acollpy.model import collectives
-from acollpy.tuning import display, openmpi_classic, openmpi_json
+from acollpy.runtime import settings
+from acollpy.tuning import Rule, Table, display, openmpi_classic, openmpi_json
 from acollpy.tuning.table import NODES
 
-_LONG_LISTING = 100
+_LONG_LISTING = 150
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="table_action", required=True, metavar="{show,convert}")
     show = actions.add_parser("show", help="print a table's rules")
-    show.add_argument("file", nargs="?", metavar="FILE", help="a table in any format (default: the built-in one)")
+    show.add_argument("file", nargs="?", metavar="FILE", help="a table in any format (default: all that are in force)")
     show.add_argument(
         "--collective", type=str.lower, choices=collectives.COLLECTIVES, metavar="NAME", help="only this one"
     )
@@ -43,17 +47,35 @@ def run(options: argparse.Namespace) -> int:
 def _show(options: argparse.Namespace) -> tuple[str, list[str]]:
     if options.ranks is not None and options.ranks < 1:
         raise ValueError(f"--ranks must be at least 1, not {options.ranks}")
-    table = tuning.builtin() if options.file is None else tuning.load(options.file, options.everywhere)
-    rules = [
-        rule
-        for rule in table.rules
-        if options.collective in (None, rule.collective) and (options.ranks is None or rule.covers_ranks(options.ranks))
-    ]
-    lines = [f"table: {table.source}", *(f"measured: {display.describe_run(run)}" for run in table.measured), ""]
-    notes = list(table.notes)
-    if len(rules) > _LONG_LISTING and options.ranks is None:
+    tables = _in_force() if options.file is None else [("", tuning.load(options.file, options.everywhere))]
+    parts, notes = [], []
+    for origin, table in tables:
+        rules = [
+            rule
+            for rule in table.rules
+            if options.collective in (None, rule.collective)
+            if options.ranks is None or rule.covers_ranks(options.ranks)
+        ]
+        head = [f"table: {table.source}{origin}", *(f"measured: {display.describe_run(run)}" for run in table.measured)]
+        parts.append("\n".join([*head, "", *display.describe_rules(rules), ""]))
+        notes += table.notes
+    if sum(part.count("\n") for part in parts) > _LONG_LISTING and options.ranks is None:
         notes.append("--ranks N and --collective NAME shorten this listing")
-    return "\n".join(lines + display.describe_rules(rules)) + "\n", notes
+    return "\n".join(parts), notes
+
+
+def _in_force() -> Iterator[tuple[str, Table]]:
+    """In order of precedence, each with words for where it comes from."""
+    chosen = settings.read()
+    if chosen.algorithms:
+        yield "", Table(tuple(Rule(*pair) for pair in chosen.algorithms), "ACOLL_ALGORITHM")
+    if chosen.tuning:
+        yield ", named by ACOLL_TUNING", tuning.load(chosen.tuning)
+    if os.path.isdir(tuning.saved_folder()):
+        cpu, mpi = machine.cpu_name(), machine.mpi_name()
+        if saved := tuning.saved(cpu, mpi):
+            yield f", saved by acoll tune for {cpu} and {mpi}", saved
+    yield "", tuning.builtin()
 
 
 def _convert(options: argparse.Namespace) -> tuple[str, list[str]]:

@@ -5,6 +5,7 @@ import argparse
 import pytest
 
 from acollpy import tuning
+from acollpy.base import machine
 from acollpy.cli import table as command
 from acollpy.tuning import Rule, Table
 
@@ -48,8 +49,23 @@ def test_show_filters(run):
     assert run("show t.json --collective bcast").out.endswith("no rules\n")
 
 
-def test_show_defaults_to_the_built_in_table(run):
-    assert run("show").out.startswith("table: built-in\n")
+def test_show_without_a_file_lists_what_is_in_force_and_its_origin(run, monkeypatch, tmp_path):
+    def tables():
+        parts = run("show --collective bcast").out.split("table: ")[1:]
+        return [(part.splitlines()[0], part.split()[-1]) for part in parts]
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(machine, "mpi_name", lambda: "Some MPI")
+    assert [origin for origin, _ in tables()] == ["built-in"]
+    saved = tuning.add(tuning.saved_path(machine.cpu_name(), "Some MPI"), [Rule("bcast", "shm")], {})
+    tuning.add("given", [Rule("bcast", "direct")], {})
+    monkeypatch.setenv("ACOLL_TUNING", "given")
+    monkeypatch.setenv("ACOLL_ALGORITHM", "bcast=mpi")
+    assert tables()[:-1] == [
+        ("ACOLL_ALGORITHM", "mpi"),
+        ("given, named by ACOLL_TUNING", "direct"),
+        (f"{saved.source}, saved by acoll tune for {machine.cpu_name()} and Some MPI", "shm"),
+    ]
 
 
 @pytest.mark.parametrize("target", ["openmpi", "openmpi-json"])
