@@ -2,7 +2,7 @@
 
     python benchmarks/sweep.py --ranks 2 4 8 --launcher "mpiexec --bind-to core" -- --algorithm all
 
-What follows `--` goes to `acoll bench`. A run whose results file exists is skipped, so a sweep can be resumed.
+What follows `--` goes to `acoll bench`. A run that has finished before is skipped, so a sweep can be resumed.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from acollpy.bench import flags, suites
+from acollpy.bench import flags, results, suites
 from acollpy.model.collectives import COLLECTIVES
 
 ACOLL = [sys.executable, "-m", "acoll"]
@@ -37,7 +37,7 @@ def main() -> int:
     files, failures = [], []
     for ranks, collective in itertools.product(options.ranks, options.collectives):
         file = options.output / f"{collective}-{ranks}.json"
-        if file.exists():
+        if file.exists() and not results.UNFINISHED.items() <= results.load(file).machine.items():
             print(f"# {file} exists, and is kept", flush=True)
         else:
             bench = ["bench", collective, "--compare", "-c", "--json", str(file), *options.bench]

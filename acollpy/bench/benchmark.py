@@ -1,7 +1,7 @@
 """`acoll bench`: go through datatypes and sizes, and print each row as it is measured."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from mpi4py import MPI
 
@@ -56,7 +56,8 @@ class Benchmark:
         extra = catalog.candidates(self._collective.name, self._context.topology, memory) if "all" in asked else []
         return list(required), [str(spec) for spec in extra if str(spec) not in required]
 
-    def run(self) -> Iterator[Measurement]:
+    def run(self, keep: Callable[[list[Measurement]], None]) -> None:
+        """`keep` gets the rows of each size before they are printed."""
         self._introduce()
         for datatype, sizes in self._sizes.items():
             if self._columns.sized:
@@ -64,9 +65,9 @@ class Benchmark:
             job.say(self._comm, self._columns.header())
             for size in sizes:
                 rows = self._measure(datatype, size)
+                keep(rows)
                 library = rows[-1] if self._options.compare else None
                 job.say(self._comm, "\n".join(self._columns.row(row, library) for row in rows if row is not library))
-                yield from rows
 
     def _introduce(self) -> None:
         options, ranks = self._options, self._comm.size

@@ -17,6 +17,10 @@ FORMAT = "acoll-results"
 VERSION = 1
 FILE_LIMIT = 256 << 20
 LONGEST_MICROSECONDS = 1e15
+# In the description of the machine, if the run was stopped or is still going.
+UNFINISHED = {"finished": "no"}
+# Follows the name of a program that ran under `acoll run`.
+WITH_ACOLL = "+acoll"
 
 
 @dataclass(frozen=True)

@@ -37,11 +37,19 @@ def run(options: argparse.Namespace) -> int:
     comm = job.world(options.thread_level)
     from acollpy.bench.benchmark import Benchmark
 
-    job.on_rank_0(comm, lambda: flags.require_writable(options.json, options.csv))
-    rows = list(Benchmark(comm, options).run())
-    measured = results.Results(describe_job(comm), rows)
-    job.on_rank_0(comm, lambda: results.save(measured, options.json, options.csv))
+    paths = options.json, options.csv
+    job.on_rank_0(comm, lambda: flags.require_writable(*paths))
+    benchmark, machine, rows = Benchmark(comm, options), describe_job(comm), list[results.Measurement]()
+
+    def keep(new: list[results.Measurement]) -> None:
+        """A job that is stopped gets no chance to save. A pipe or a terminal can be written only once."""
+        rows.extend(new)
+        files = [path if path and (path.is_file() or not path.exists()) else None for path in paths]
+        job.on_rank_0(comm, lambda: results.save(results.Results(machine | results.UNFINISHED, rows), *files))
+
+    benchmark.run(keep)
+    job.on_rank_0(comm, lambda: results.save(results.Results(machine, rows), *paths))
     wrong = sorted({row.algorithm or row.program for row in rows if row.valid is False})
     if wrong:
         job.say(comm, f"# Wrong results from: {', '.join(wrong)}")
-    return int(bool(wrong))
+    return job.status(comm, int(bool(wrong)))

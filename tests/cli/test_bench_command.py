@@ -154,6 +154,23 @@ def test_the_files_describe_the_machine(comm):
 
 
 @on_ranks(2)
+def test_the_rows_so_far_are_on_disk_whenever_the_run_is_stopped(comm):
+    real, seen = acoll.bcast, []
+
+    def stopped_at_32_bytes(comm, buffer):
+        if len(buffer) == 32:
+            seen.append(results.load(place / "r.json"))
+            raise KeyboardInterrupt
+        real(comm, buffer)
+
+    with folder(comm) as place, mock.patch.object(acoll, "bcast", stopped_at_32_bytes):
+        assert command(comm, "bench", "bcast", "-m", "8:64", "--json", place / "r.json", *BRIEFLY)[0] == 130
+        assert seen == [results.load(place / "r.json")]
+    assert ([row.bytes for row in seen[0].measurements], seen[0].machine["finished"]) == ([8, 16], "no")
+    assert "finished" not in bench(comm, "bcast", "-m", "8:8", *BRIEFLY)[2].machine
+
+
+@on_ranks(2)
 def test_a_bad_request_ends_every_rank_before_anything_is_timed(comm):
     for arguments, message in (
         (("alltoall", "--algorithm", "brcuk"), "Did you mean 'bruck'"),
