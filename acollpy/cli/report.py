@@ -50,7 +50,12 @@ def _load(paths: list[Path]) -> dict[str, results.Results]:
 
 
 def _medians(name: str, found: results.Results) -> results.Results:
-    rows = [replace(row, avg_us=row.p50_us) for row in found.measurements if row.p50_us is not None]
+    # The fastest and the slowest rank are known only by their means.
+    rows = [
+        replace(row, avg_us=row.p50_us, min_us=None, max_us=None)
+        for row in found.measurements
+        if row.p50_us is not None
+    ]
     if len(rows) < len(found.measurements):
         raise ValueError(f"{name} has no medians: run OSU with -z, or leave out --median")
     return results.Results(found.machine | {"latency": "the median call"}, rows)

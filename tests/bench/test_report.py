@@ -65,14 +65,36 @@ def test_each_run_in_a_file_has_its_curve():
 def test_the_winner_is_the_fastest_that_was_right():
     rows = curve("acoll", {8: 1.0, 64: 9.0}, "shm") + curve("acoll", {8: 2.0, 64: 3.0}, "direct")
     rows += curve("acoll", {8: 0.1}, "bruck", valid=False) + curve("mpi4py", {8: 0.5})
-    assert arrange.winners(panels(a=rows)) == arrange.Winners(
-        "fastest algorithm", {"2 ranks": {8: "shm", 64: "direct"}}
-    )
+    assert arrange.algorithm_map(panels(a=rows)) == {"2 ranks, fastest": {8: "shm", 64: "direct"}}
 
 
-def test_without_a_race_the_map_shows_the_choice():
-    assert arrange.winners(panels(a=curve("acoll", {8: 1.0}))).title == "algorithm that acoll chose"
-    assert arrange.winners(panels(a=curve("osu", {8: 1.0}))) is None
+def test_the_map_has_a_row_for_every_file():
+    race = curve("acoll", {8: 1.0}, "shm") + curve("acoll", {8: 0.5}, "direct") + curve("acoll", {8: 1.0})
+    others = {"one": curve("acoll", {8: 1.0}, "bruck"), "usual": curve("acoll", {8: 1.0}, ranks=4)}
+    suites = {"osu": curve("osu", {8: 1.0}), "both": curve("imb", {8: 2.0}) + curve("imb+acoll", {8: 1.0})}
+    assert arrange.algorithm_map(panels(race=race, **others, **suites)) == {
+        "2 ranks, fastest, race": {8: "direct"},
+        "2 ranks, acoll's choice, race": {8: "shm"},
+        "2 ranks, forced, one": {8: "bruck"},
+        "2 ranks, OSU, osu": {8: "mpi"},
+        "2 ranks, IMB with acoll, both": {8: "not recorded"},
+        "4 ranks, acoll's choice, usual": {8: "shm"},
+    }
+    assert arrange.algorithm_map(panels(**suites)) == {}
+
+
+def test_a_benchmark_under_acoll_is_compared_with_itself_and_is_no_baseline():
+    both = curve("mpi4py", {8: 9.0}) + curve("imb", {8: 3.0}) + curve("imb+acoll", {8: 1.0})
+    assert {line.label: line.speedups() for line in panels(a=both)[0].curves}["IMB with acoll"] == {8: 3.0}
+    assert not any(line.speedups() for line in panels(a=curve("acoll", {8: 1.0}), b=both[2:])[0].curves)
+
+
+def test_the_spread_is_drawn_where_it_is_known(tmp_path):
+    ranks, calls = {"min_us": 1.0, "max_us": 4.0}, {"p50_us": 1.5, "p90_us": 5.0}
+    for fields in ({}, ranks, ranks | calls):
+        drawing = write(tmp_path, "r.svg", curve("osu", {8: 2.0, 16: 3.0}, **fields)).decode()
+        assert ("PolyCollection" in drawing, "LineCollection" in drawing) == ("min_us" in fields, "p50_us" in fields)
+        assert ("slowest rank" in drawing, "90th percentile" in drawing) == ("min_us" in fields, "p50_us" in fields)
 
 
 def test_the_files_of_a_sweep_share_one_machine():
@@ -100,7 +122,7 @@ def test_the_page_stands_alone_and_names_stay_text(tmp_path):
     page = Page(write(tmp_path, "r.html", rows, {name: name}).decode())
     assert "script" not in page.tags
     assert name in page.text
-    (image,) = (link for link in page.links if not link.startswith("#"))
+    _, image = (link for link in page.links if not link.startswith("#"))
     drawing = ElementTree.fromstring(base64.b64decode(image.removeprefix("data:image/svg+xml;base64,")))
     assert {name, "speed-up over mpi4py"} <= set(drawing.itertext())
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from acollpy.bench.results import Measurement, Results
+from acollpy.bench.results import WITH_ACOLL, Measurement, Results
 from acollpy.model.collectives import COLLECTIVES
 
-_PROGRAMS = {"osu": "OSU", "imb": "IMB"}
+_PROGRAMS = {"osu": "OSU", "imb": "IMB", "osu" + WITH_ACOLL: "OSU with acoll", "imb" + WITH_ACOLL: "IMB with acoll"}
 
 
 class Job(NamedTuple):
@@ -61,9 +61,18 @@ class Curve:
     def name(self) -> str:
         return self.forced or _PROGRAMS.get(self.program, self.program)
 
+    @property
+    def uses_acoll(self) -> bool:
+        return self.program == "acoll" or self.program.endswith(WITH_ACOLL)
+
     def latencies(self) -> dict[int, float]:
         """A wrong result has no speed worth showing, and a time of 0 is below the benchmark's resolution."""
         return {size: row.avg_us for size, row in sorted(self.points.items()) if row.valid is not False and row.avg_us}
+
+    def spread(self, low: str, high: str) -> dict[int, tuple[float, float]]:
+        """The values of these two fields, at the sizes that have both."""
+        ends = {size: (getattr(self.points[size], low), getattr(self.points[size], high)) for size in self.latencies()}
+        return {size: pair for size, pair in ends.items() if all(pair)}
 
     def speedups(self) -> dict[int, float]:
         theirs = self.baseline.latencies() if self.baseline else {}
@@ -77,14 +86,6 @@ class Panel:
     collective: str
     job: Job
     curves: list[Curve]
-
-
-@dataclass(frozen=True)
-class Winners:
-    """For each row of the map, the algorithm at each size."""
-
-    title: str
-    rows: dict[str, dict[int, str]]
 
 
 def panels(files: Mapping[str, Results]) -> list[Panel]:
@@ -137,43 +138,50 @@ def _label(curves: list[Curve]) -> None:
 
 def _baseline(curve: Curve, curves: list[Curve]) -> Curve | None:
     """The MPI library under the same conditions, best of all timed in the same run."""
-    if curve.program != "acoll":
+    if not curve.uses_acoll:
         return None
     mine = curve.conditions
     libraries = [
         other
         for other in curves
-        if other is not curve
-        and (other.program != "acoll" or other.forced == "mpi")
-        and mine.same_work(other.conditions)
+        if other is not curve and (not other.uses_acoll or other.forced == "mpi") and mine.same_work(other.conditions)
     ]
 
+    partner = "mpi4py" if curve.program == "acoll" else curve.program.removesuffix(WITH_ACOLL)
+
     def distance(other: Curve) -> tuple[bool, ...]:
-        return other.conditions.file != mine.file, other.program != "mpi4py", other.conditions.run != mine.run
+        return other.conditions.file != mine.file, other.program != partner, other.conditions.run != mine.run
 
     return min(libraries, key=distance, default=None)
 
 
-def winners(of_one_collective: list[Panel]) -> Winners | None:
-    """The fastest where algorithms were raced; if they never were, the one that acoll chose."""
-    for title, forced in (("fastest algorithm", True), ("algorithm that acoll chose", False)):
-        rows: dict[str, dict[int, str]] = {}
-        for panel in of_one_collective:
-            races: dict[Conditions, list[Curve]] = defaultdict(list)
-            for curve in panel.curves:
-                if curve.program == "acoll" and bool(curve.forced) == forced:
-                    races[curve.conditions].append(curve)
-            for conditions, curves in races.items():
-                if (len(curves) > 1 or not forced) and (fastest := _fastest(curves)):
-                    rows[", ".join([str(panel.job), *_differences(conditions, list(races))])] = fastest
-        if rows:
-            return Winners(title, rows)
-    return None
+def algorithm_map(of_one_collective: list[Panel]) -> dict[str, dict[int, str]]:
+    """Rows with the algorithm at each size, at least one for each file and job. Empty if no file names any."""
+    rows: dict[str, dict[int, str]] = {}
+    if not any(row.algorithm for panel in of_one_collective for curve in panel.curves for row in curve.points.values()):
+        return rows
+    several_files = len({curve.conditions.file for panel in of_one_collective for curve in panel.curves}) > 1
+    for panel in of_one_collective:
+        ours = {curve.conditions.file for curve in panel.curves if curve.uses_acoll}
+        groups: dict[tuple[str, Conditions], list[Curve]] = defaultdict(list)
+        for curve in panel.curves:
+            if curve.uses_acoll or curve.conditions.file not in ours:
+                kind = "forced" if curve.forced else "acoll's choice" if curve.program == "acoll" else curve.name
+                groups[kind, curve.conditions].append(curve)
+        for (kind, conditions), curves in groups.items():
+            words = _differences(conditions, [other for _, other in groups if other.file == conditions.file])
+            label = [str(panel.job), "fastest" if len(curves) > 1 else kind, *words, *[conditions.file] * several_files]
+            rows[", ".join(label)] = _fastest(curves)
+    return rows
 
 
 def _fastest(curves: list[Curve]) -> dict[int, str]:
-    times = [(time, size, curve.points[size].algorithm) for curve in curves for size, time in curve.latencies().items()]
-    return {size: algorithm for _, size, algorithm in sorted(times, reverse=True) if algorithm}
+    times = [
+        (time, size, curve.points[size].algorithm or ("not recorded" if curve.uses_acoll else "mpi"))
+        for curve in curves
+        for size, time in curve.latencies().items()
+    ]
+    return {size: algorithm for _, size, algorithm in sorted(times, reverse=True)}
 
 
 def machines(files: Mapping[str, Results]) -> list[tuple[list[str], dict[str, str]]]:

@@ -39,7 +39,7 @@ def html(panels: list[Panel], files: Mapping[str, Results]) -> str:
     parts += [f'<p class="wrong">{escape(line)}</p>' for line in _failures(panels)]
     for number, (collective, group) in enumerate(groups.items()):
         parts.append(f'<h2 id="part{number}">{escape(collective)}</h2>')
-        parts += [_image(strip, f"{collective}: algorithm by size") for strip in plots.winner_strips(group, palette)]
+        parts += [_image(strip, f"{collective}: algorithm by size") for strip in plots.map_strips(group, palette)]
         for panel in group:
             parts += [_image(plots.panel_strip(panel, palette), f"{collective}, {panel.job}"), _numbers(panel)]
     parts.append('<h2 id="machine">Machine</h2>')
@@ -53,7 +53,7 @@ def picture(panels: list[Panel], files: Mapping[str, Results], kind: str) -> byt
     palette = plots.Palette()
     strips = []
     for group in _by_collective(panels).values():
-        strips += [plots.panel_strip(panel, palette) for panel in group] + plots.winner_strips(group, palette)
+        strips += [plots.panel_strip(panel, palette) for panel in group] + plots.map_strips(group, palette)
     captions = ["; ".join(f"{key}: {value}" for key, value in machine.items()) for _, machine in machines(files)]
     return plots.render([*strips, plots.caption_strip([*_failures(panels), *captions])], kind)
 

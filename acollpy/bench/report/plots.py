@@ -15,12 +15,13 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from acollpy.base.text import format_size
-from acollpy.bench.report.arrange import Curve, Panel, Winners, winners
+from acollpy.bench.report.arrange import Curve, Panel, algorithm_map
 
 _WIDTH = 11.0
 _FIXED_COLOURS = {
     "acoll": "#0050c8", "shm": "#e69f00", "direct": "#009e73",
     "mpi4py": "#444444", "mpi": "#999999", "OSU": "#8c6d31", "IMB": "#7b4173",
+    "OSU with acoll": "#00a0e0", "IMB with acoll": "#2f7fa0", "not recorded": "#e0e0e0",
 }  # fmt: skip
 _COLOURS = (
     "#cc79a7", "#56b4e9", "#d55e00", "#8a6fd1", "#b5bd22", "#a0522d",
@@ -61,18 +62,15 @@ Strip = tuple[float, Callable[[SubFigure], None]]
 
 
 def panel_strip(panel: Panel, palette: Palette) -> Strip:
-    return max(3.6 if _has_sizes(panel) else 1.6, 0.9 + 0.25 * len(panel.curves)), lambda figure: _draw_panel(
-        figure, panel, palette
-    )
+    height = max(3.6 if _has_sizes(panel) else 1.8, 0.9 + 0.25 * len(panel.curves))
+    return height, lambda figure: _draw_panel(figure, panel, palette)
 
 
-def winner_strips(of_one_collective: list[Panel], palette: Palette) -> list[Strip]:
-    found = winners(of_one_collective)
-    if found is None:
-        return []
-    names = {name for row in found.rows.values() for name in row.values()}
-    height = max(0.8 + 0.35 * len(found.rows), 0.6 + 0.22 * len(names))
-    return [(height, lambda figure: _draw_winners(figure, of_one_collective[0].collective, found, palette))]
+def map_strips(of_one_collective: list[Panel], palette: Palette) -> list[Strip]:
+    rows = algorithm_map(of_one_collective)
+    names = {name for row in rows.values() for name in row.values()}
+    height = max(0.8 + 0.35 * len(rows), 0.6 + 0.22 * len(names))
+    return [(height, lambda figure: _draw_map(figure, of_one_collective[0].collective, rows, palette))] if names else []
 
 
 def caption_strip(paragraphs: Iterable[str]) -> Strip:
@@ -128,6 +126,7 @@ def _draw_panel(figure: SubFigure, panel: Panel, palette: Palette) -> None:
     columns = 2 if compared else 1
     latency = figure.add_subplot(1, columns, 1)
     _draw_curves(latency, panel, palette, Curve.latencies)
+    _draw_spread(latency, panel, palette)
     latency.set_ylabel("latency (µs)")
     figure.legend(latency.get_lines(), [_short(curve.label) for curve in panel.curves], loc="outside right center")
     if compared:
@@ -140,6 +139,20 @@ def _draw_panel(figure: SubFigure, panel: Panel, palette: Palette) -> None:
     _log_scale(latency, "")
 
 
+def _draw_spread(axes: Axes, panel: Panel, palette: Palette) -> None:
+    shown: dict[str, None] = {}
+    for curve in panel.curves:
+        for low, high, words, draw, alpha in (
+            ("min_us", "max_us", "band: fastest to slowest rank", axes.fill_between, 0.15),
+            ("p50_us", "p90_us", "bar: median call to 90th percentile", axes.vlines, 0.6),
+        ):
+            if ends := {size: pair for size, pair in curve.spread(low, high).items() if size}:
+                lows, highs = zip(*ends.values(), strict=True)
+                draw(list(ends), lows, highs, color=palette.colour(curve.name), alpha=alpha)
+                shown[words] = None
+    axes.set_title("; ".join(shown), loc="left", fontsize=7, color="#555555")
+
+
 def _with_run(curve: Curve) -> str:
     return f"{curve.name} (run {curve.conditions.run})" if curve.conditions.run else curve.name
 
@@ -149,14 +162,15 @@ def _draw_curves(axes: Axes, panel: Panel, palette: Palette, values: Callable[[C
     for place, curve in enumerate(panel.curves):
         points = {size: value for size, value in values(curve).items() if size}
         namesakes = sum(other.name == curve.name for other in panel.curves[:place])
+        stands_out = curve.uses_acoll and not curve.forced
         axes.plot(
             list(points),
             list(points.values()),
             color=palette.colour(curve.name),
             marker=palette.marker(curve.name),
             linestyle=_DASHES[namesakes % len(_DASHES)],
-            linewidth=2.2 if curve.name == "acoll" else 1.2,
-            zorder=3 if curve.name == "acoll" else 2,
+            linewidth=2.2 if stands_out else 1.2,
+            zorder=3 if stands_out else 2,
             markersize=3.5,
         )
         sizes.update(points)
@@ -188,26 +202,30 @@ def _draw_bars(axes: Axes, panel: Panel, palette: Palette) -> None:
         for curve, time in zip(curves, times, strict=True)
     ]
     axes.bar_label(bars, notes, padding=4)
+    for place, curve in enumerate(curves):
+        for low, high in curve.spread("min_us", "max_us").values():
+            axes.hlines(place + 0.38, low, high, color="#222222")
+            axes.set_title("line: fastest to slowest rank", loc="left", fontsize=7, color="#555555")
     axes.set_yticks(range(len(curves)), [_short(curve.label) for curve in curves])
     axes.invert_yaxis()
     axes.margins(x=0.15)
     axes.set_xlabel("latency (µs)")
 
 
-def _draw_winners(figure: SubFigure, collective: str, found: Winners, palette: Palette) -> None:
-    figure.suptitle(f"{_short(collective)}: {found.title}", x=0.01, ha="left", fontweight="bold", fontsize=11)
+def _draw_map(figure: SubFigure, collective: str, rows: dict[str, dict[int, str]], palette: Palette) -> None:
+    figure.suptitle(f"{_short(collective)}: algorithm by size", x=0.01, ha="left", fontweight="bold", fontsize=11)
     axes = figure.add_subplot()
-    sizes = sorted(set(itertools.chain(*found.rows.values())))
+    sizes = sorted(set(itertools.chain(*rows.values())))
     names: dict[str, None] = {}
-    for y, row in enumerate(found.rows.values()):
+    for y, row in enumerate(rows.values()):
         for x, size in enumerate(sizes):
             if size in row:
                 names[row[size]] = None
                 axes.add_patch(Rectangle((x - 0.47, y - 0.45), 0.94, 0.9, **palette.area(row[size])))
     step = 1 + (len(sizes) - 1) // 13
     axes.set_xticks(range(0, len(sizes), step), [format_size(size) if size else "" for size in sizes[::step]])
-    axes.set_yticks(range(len(found.rows)), [_short(label) for label in found.rows])
-    axes.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(len(found.rows) - 0.5, -0.5), frame_on=False)
+    axes.set_yticks(range(len(rows)), [_short(label) for label in rows])
+    axes.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0)
     patches = [Patch(**palette.area(name)) for name in names]
     figure.legend(patches, [_short(name) for name in names], loc="outside right center")
