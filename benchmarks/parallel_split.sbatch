@@ -16,14 +16,15 @@ mkdir -p "$output"
 # Without this, another component (han, ucc, hcoll or Open MPI's own acoll) may serve mpi4py's alltoall.
 export OMPI_MCA_coll=tuned,basic,libnbc,self
 
+# OSU's own binary, on the library and on acoll's choice.
 for ranks in 96 192; do
-    acoll osu alltoall --suite osu ${1:+--path "$1"} -n $ranks -m 1:64K --launcher "$launcher" --timeout 300 \
-        --json "$output/osu-$ranks.json"
+    acoll osu alltoall --compare --suite osu ${1:+--path "$1"} -n $ranks -m 1:64K --launcher "$launcher" \
+        --timeout 140 --json "$output/osu-$ranks.json"
 done
 
 # A C program gets the thread level `single`, at which the library is at its fastest.
 python benchmarks/sweep.py --launcher "$launcher" \
-    --ranks 96 192 --collectives alltoall --timeout 1400 --output "$output" \
+    --ranks 96 192 --collectives alltoall --timeout 900 --output "$output" \
     -- -m 1:64K --thread-level single --algorithm auto \
     --algorithm parallel_split:factor=2 --algorithm parallel_split:factor=4 --algorithm parallel_split:factor=8
 

@@ -29,6 +29,11 @@ def describe_host() -> dict[str, str]:
     }
 
 
+def describe_settings() -> dict[str, str]:
+    settings = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)]
+    return {"settings": " ".join(settings) or "none", "acollpy": acollpy.__version__}
+
+
 def describe_job(comm: "MPI.Intracomm") -> dict[str, str]:
     """Collective."""
     from mpi4py import MPI
@@ -37,13 +42,12 @@ def describe_job(comm: "MPI.Intracomm") -> dict[str, str]:
 
     context = context_of(comm)
     levels = (MPI.THREAD_SINGLE, MPI.THREAD_FUNNELED, MPI.THREAD_SERIALIZED, MPI.THREAD_MULTIPLE)
-    settings = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)]
     return describe_host() | {
         "mpi": mpi_name(),
         "thread_level": THREAD_LEVELS[levels.index(MPI.Query_thread())],
         "single_copy": ", ".join(context.single_copy) or "none",
         "crowded": "yes" if context.crowded else "no",
-        "settings": " ".join(settings) or "none",
+        **describe_settings(),
         "python": platform.python_version(),
-        **{package.__name__: package.__version__ for package in (acollpy, mpi4py, numpy)},
+        **{package.__name__: package.__version__ for package in (mpi4py, numpy)},
     }

@@ -12,7 +12,8 @@ from typing import Any
 
 from acollpy.bench import line_prefixes
 from acollpy.bench.columns import AUTOMATIC_MARK, FORCED_NOTE
-from acollpy.bench.results import Measurement, Results, printable
+from acollpy.bench.comparison import HEADINGS
+from acollpy.bench.results import WITH_ACOLL, Measurement, Results, printable
 from acollpy.model.collectives import BY_NAME
 
 _OSU_TITLE = re.compile(
@@ -137,7 +138,7 @@ class _Reader:
         self._given_ranks = ranks
         self._imb = _ImbRun()
         self._prefix = line_prefixes.Prefix()
-        self._titled = False
+        self._titled = self._under_acoll = False
         # A title has one table for each datatype. These have had theirs.
         self._datatypes: set[str] = set()
         # What the rows of the current table have in common.
@@ -223,6 +224,9 @@ class _Reader:
             self._imb = replace(self._imb, reduction_datatype=name) if match[1] else replace(self._imb, datatype=name)
         elif match := _OSU_DATATYPE.search(line):
             self._common = replace(self._common, datatype=printable(match[1]))
+        elif line.endswith(tuple(HEADINGS.values())):
+            self.end_table()
+            self._under_acoll = line.endswith(HEADINGS[True])
         elif line.endswith(FORCED_NOTE):
             self._common = replace(self._common, forced=True)
         else:
@@ -241,6 +245,8 @@ class _Reader:
 
     def _header(self, number: int, line: str, width: int) -> None:
         self.end_table()
+        if "Library(us)" in line:  # The summary of `acoll osu --compare` repeats what is above it.
+            return
         self._last_width = width
         columns = [name.replace(" ", "") for name in _COLUMN.findall(line.lower().replace("#", " "))]
         name, datatype = self._common.collective, "" if "[usec]" in line else self._common.datatype
@@ -277,7 +283,8 @@ class _Reader:
         blocks = self._imb.blocks_in_size(row) if row.program == "imb" else 1
         if blocks is None or row.bytes * blocks >= 1 << 63:
             return False
-        self._rows.append(replace(row, bytes=row.bytes * blocks))
+        program = row.program + WITH_ACOLL * (self._under_acoll and row.program != "acoll")
+        self._rows.append(replace(row, program=program, bytes=row.bytes * blocks))
         return True
 
     def _wrong_result(self, number: int, collective: str, size: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from acollpy.bench import results, suites
-from acollpy.cli import osu
+from acollpy.cli import main, osu
 
 
 @pytest.fixture
@@ -35,3 +35,16 @@ def test_imb_is_launched_and_read(imb, tmp_path, collective, sizes):
     described = {(row.collective, row.program, row.ranks, row.iterations) for row in saved.measurements}
     assert described == {(collective, "imb", 2, 5)}
     assert saved.machine["benchmark"].startswith("Intel")
+
+
+def test_compare_runs_imb_on_acoll(imb, tmp_path, monkeypatch, capsys):
+    arguments = ["osu", "allreduce", "--compare", "--turns", "1", "--suite", "imb", "--path", str(imb), "-m", "16:16"]
+    arguments += ["-i", "5", "--timeout", "60", "--json", str(tmp_path / "r.json")]
+    assert main(arguments) == 0
+    rows = results.load(tmp_path / "r.json").measurements
+    assert [row.program for row in rows if row.bytes] == ["imb", "imb+acoll"]
+    # Only a run whose calls reach acoll can fail on this.
+    monkeypatch.setenv("ACOLL_ALGORITHM", "allreduce=shm")
+    monkeypatch.setenv("ACOLL_RANKS_PER_NODE", "1")
+    assert main(arguments) == 2
+    assert "shm" in capsys.readouterr().err

@@ -2,11 +2,12 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 import pytest
 from benchmark_output import OSU
 
-from acollpy.bench import results, suites
+from acollpy.bench import comparison, results, suites
 from acollpy.bench.saved_output import parse
 from acollpy.cli import osu
 
@@ -62,6 +63,55 @@ def test_a_run_that_fails_keeps_what_it_measured(tmp_path, ending, message):
     with pytest.raises(OSError, match=message):
         command("alltoall", "--path", tmp_path, "--timeout", 2 if "sleep" in ending else 60, "--json", tmp_path / "r")
     assert len(results.load(tmp_path / "r").measurements) == 2
+
+
+def install_with_turns(prefix, times):
+    """Each launch prints the next of these times for 8 bytes, or fails if there is none, and notes its arguments."""
+    script = f"""
+log = open({str(prefix / "log")!r}, "a+")
+print(*sys.argv[1:], file=log), log.seek(0)
+print("8", *[f"{{{times!r}[len(log.readlines()) - 1]:.2f}}"] * 3, 1000)
+"""
+    return install(prefix, script, OSU[: OSU.index("\n4 ")])
+
+
+def test_compare_takes_turns_and_keeps_the_median_run_of_each(tmp_path, capsys):
+    program = install_with_turns(tmp_path, [6, 2, 90, 8, 1, 1])
+    assert command("alltoall", "--compare", "--path", tmp_path, "--json", tmp_path / "r.json") == 0
+    plain, served = f"-n 2 {program} -f", f"-n 2 {sys.executable} -m acoll run {program} -f"
+    assert (tmp_path / "log").read_text().splitlines() == [plain, served, served, plain, plain, served]
+    saved = results.load(tmp_path / "r.json")
+    assert [(row.program, row.avg_us) for row in saved.measurements] == [("osu", 6), ("osu+acoll", 2)]
+    assert "finished" not in saved.machine
+    printed = capsys.readouterr().out
+    assert printed.splitlines()[-2].split() == ["8", "6.00", "2.00", "3.00", "MPI_INT"]
+    again = parse(printed)
+    assert [row.avg_us for row in again.results.measurements if row.program == "osu+acoll"] == [2, 90, 1]
+    assert (len(again.results.measurements), again.warnings) == (6, [])
+
+
+def test_a_turn_that_fails_leaves_the_earlier_ones_saved(tmp_path):
+    install_with_turns(tmp_path, [6, 2])
+    with pytest.raises(ValueError, match="status 1"):
+        command("alltoall", "--compare", "--turns", 2, "--path", tmp_path, "--json", tmp_path / "r.json")
+    saved = results.load(tmp_path / "r.json")
+    assert ([row.avg_us for row in saved.measurements], saved.machine["finished"]) == ([6, 2], "no")
+
+
+def test_one_wrong_result_among_the_turns_is_kept_and_gets_no_speed_up():
+    turns = [replace(row, program="osu+acoll", valid=valid) for valid in (False, True, True) for row in rows(OSU)[:1]]
+    typical = comparison.typical(turns + rows(OSU)[:1])
+    assert ([row.valid for row in typical], comparison.pairs(typical)) == ([None, False], [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--turns", 2], "is for --compare"), (["--compare", "--parse", "x"], "leave out"), (["--compare"], "DISABLE")],
+)
+def test_a_comparison_that_could_not_be_one_is_refused(monkeypatch, arguments, message):
+    monkeypatch.setenv("ACOLL_DISABLE", "1")
+    with pytest.raises(ValueError, match=message):
+        command("bcast", *arguments)
 
 
 def test_a_missing_program_is_explained(tmp_path):
