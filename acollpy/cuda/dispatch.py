@@ -41,9 +41,9 @@ class _Streams:
 
     def __init__(self, gpu: Gpu, call: Arguments, found: Prepared) -> None:
         first, last = found.sides[0].view, found.sides[-1].view
-        self._gpu, self.stream, self._other, self.mark = gpu, stream_of(first), stream_of(last), streams.current_mark()
+        self._gpu, self.stream, self._other = gpu, stream_of(first), stream_of(last)
         # MPI's result is complete on return, and a program may go on in another stream than the one that was guessed.
-        self.waits = call.as_mpi or found.packs or bool(self.mark) or first.guessed or last.guessed
+        self.waits = call.as_mpi or found.packs or streams.is_aside() or first.guessed or last.guessed
 
     def __enter__(self) -> "_Streams":
         self._gpu.order(self._other, self.stream)
@@ -186,7 +186,7 @@ def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, on: _Stream
     question = Question(call.collective, found.nbytes, found.element, found.op, found.root, "cuda")
     while True:
         try:
-            name = team.choose(question, call.algorithm, on.mark)
+            name = team.choose(question, call.algorithm)
             job = _job(team, call, found, name, on)
             if on.capturing:
                 _check_capture(team, name, name == "nccl" and nccl.needs_copy(job))
@@ -195,8 +195,6 @@ def _attempt(team: Team, gpu: Gpu, call: Arguments, found: Prepared, on: _Stream
             team.link.agree(_job(team, call, found, "refused", on))
             return error
         algorithm, transport = _ALGORITHMS[name]
-        if name in SPINNING:
-            streams.await_turn(gpu, team.link.pauses())
         try:
             if found.packs:
                 with packing.packed(found, job) as ready:

@@ -70,7 +70,7 @@ CONSTANTS = {
     "CU_STREAM_CAPTURE_MODE_RELAXED": 2,
     "CUDA_ERROR_NOT_READY": 600,
 }
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+LEGACY_STREAM = 1
 _ATTRIBUTES = [value for name, value in CONSTANTS.items() if name.startswith("CU_POINTER_ATTRIBUTE")]
 
 ffi = cffi.FFI()

@@ -2,7 +2,7 @@
 
 import functools
 
-from acollpy.cuda import driver, kernels
+from acollpy.cuda import driver, kernels, order
 from acollpy.cuda.driver import CONSTANTS, CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
@@ -28,10 +28,11 @@ class Workspace:
         self._fault_address = driver.fetch("cuMemHostAlloc", 4, CONSTANTS["CU_MEMHOSTALLOC_DEVICEMAP"])
         self._fault = driver.ffi.cast("int *", self._fault_address)
         self._fault[0] = 0
-        self._launched, self._stream, self._patience = gpu.events.take(), stream, PATIENCE
+        self._patience = PATIENCE
         driver.causes.append(self.check)
 
     def launch(self, job: Job, patience: float) -> None:
+        """Two kernels must not run at once."""
         element, op = kernels.types_for(job)
         function = kernels.function(self._gpu, "flagged.cu", f"{self._algorithm}_{job.row.name}", element)
         vectors = -(-job.block // 16)
@@ -45,15 +46,8 @@ class Workspace:
         parameter = kernels.FLAGGED.pack(
             job.source, job.target, job.block, *waiting, self._rank, self._size, op, tile, *peers
         )
-        # Two kernels must not use the workspace at once. The order of graphs is up to whoever launches them.
-        eager = not driver.is_capturing(job.stream)
-        if eager and (job.stream != self._stream or job.stream == driver.PER_THREAD_STREAM):
-            driver.call("cuStreamWaitEvent", job.stream, self._launched, 0)
         driver.launch(function, (blocks, 1), THREADS, job.stream, parameter)
         self._patience = patience
-        if eager:
-            driver.call("cuEventRecord", self._launched, job.stream)
-            self._stream = job.stream
 
     def check(self) -> None:
         if peer := self._fault[0]:
@@ -85,8 +79,8 @@ def _connect(team: Team, gpu: Gpu, job: Job) -> Workspace:
 
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:
-    team.link.agree(job)
-    team.compile("flagged.cu", job)
-    workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
-    workspace.check()
-    workspace.launch(job, team.link.timeout or PATIENCE)
+    with order.turn(gpu, team.link, job):
+        team.compile("flagged.cu", job)
+        workspace = team.resource(job.algorithm, functools.partial(_connect, gpu=gpu, job=job))
+        workspace.check()
+        workspace.launch(job, team.link.timeout or PATIENCE)

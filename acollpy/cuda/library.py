@@ -31,5 +31,5 @@ def run(team: Team, _gpu: Gpu, job: Job) -> None:
         "root": job.root,
     }
     status = team.link.context.status
-    comm = MPI.Intracomm(MPI.Comm.fromhandle(status.own_comm if streams.current_mark() else status.comm))
+    comm = MPI.Intracomm(MPI.Comm.fromhandle(status.own_comm if streams.is_aside() else status.comm))
     original(job.row.method)(comm, *(values[name] for name in job.row.parameters))

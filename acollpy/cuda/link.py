@@ -45,9 +45,12 @@ class Link:
         assert context
         return context
 
-    def agree(self, job: Job, note: bytes = b"") -> bytearray:
-        """Check that all ranks make this call, where the engine would check a host call, and pass a note to all."""
-        if not self._compares:
+    def agree(self, job: Job, note: bytes = b"", meets: bool = False) -> bytearray:
+        """Check that all ranks make this call, and pass a note to all.
+
+        Across nodes this does nothing unless it `meets`, or the engine would check a host call too.
+        """
+        if not (self._compares or meets):
             return self._all
         reduction = (job.element, job.op) if job.row.reduces else (elements.OTHER_ELEMENT, 0)
         signature = _SIGNATURE.pack(job.block, zlib.crc32(job.algorithm.encode()), job.root, job.row.number, *reduction)
@@ -62,13 +65,16 @@ class Link:
         """On one node."""
         calls.barrier(self.context, algorithm=ON_NODE)
 
+    def gather(self, mine: bytes) -> list[bytes]:
+        """Every rank's bytes, which are of one length."""
+        self._allgather(np.frombuffer(mine, np.uint8), everybody := np.empty((self.size, len(mine)), np.uint8))
+        return [row.tobytes() for row in everybody]
+
     def share(self, item: T) -> list[T]:
         """Every rank's item."""
-        data, lengths = pickle.dumps(item), np.empty(self.size, np.int64)
-        self._allgather(np.array([len(data)], np.int64), lengths)
-        everybody = np.empty((self.size, lengths.max()), np.uint8)
-        self._allgather(data.ljust(everybody.shape[1]), everybody)
-        return [pickle.loads(row.tobytes()) for row in everybody]
+        data = pickle.dumps(item)
+        longest = int.from_bytes(max(self.gather(len(data).to_bytes(8))))
+        return list(map(pickle.loads, self.gather(data.ljust(longest))))
 
     def objection(self, reason: str | None) -> str | None:
         """The first rank's reason, if any has one."""

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from acollpy.catalog.device import NCCL_OPS, NCCL_TYPES, as_real
-from acollpy.cuda import driver, streams
+from acollpy.cuda import driver, order
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.team import Team
@@ -61,10 +61,7 @@ def needs_copy(job: Job) -> bool:
 
 
 def run(team: Team, gpu: Gpu, job: Job) -> None:
-    team.link.agree(job)
-    if not team.link.one_node:  # On one node, the ranks have just met.
-        team.link.share(None)
-    with streams.in_agreed_order(gpu, team.link, job.stream), contextlib.ExitStack() as stack:
+    with order.turn(gpu, team.link, job), contextlib.ExitStack() as stack:
         watchdog = team.resource("nccl", functools.partial(_connect, gpu=gpu))
         if needs_copy(job):
             copy = stack.enter_context(gpu.temporary(job.block * job.inputs, job.stream))

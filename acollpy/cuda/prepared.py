@@ -84,6 +84,7 @@ def _read(call: Arguments, sent: View | None, received: View | None, rank: int, 
     key = _key(call, sent, received, rank, size)
     if (reading := _readings.get(key)) is None:
         reading = calls.describe(with_arrays(call, sent and sent.over(), received and received.over()), rank, size)
+        assert reading
         if len(_readings) >= _MOST_READINGS:
             _readings.clear()
         if key:

@@ -20,8 +20,7 @@ def is_on_device(call: Arguments) -> bool:
 
 def after_posted_work(call: Arguments, make: Callable[[Arguments], None]) -> Callable[[Arguments], None]:
     """`make` for a task: on a stream of its own, after the work that is queued now. It returns when the GPU is done."""
-    # MPI lets ranks post on different communicators in different orders.
-    mark = Mark(call.sbuf, call.rbuf, ordered=not call.as_mpi)
+    mark = Mark(call.sbuf, call.rbuf)
 
     def run(call: Arguments) -> None:
         with mark.aside():

@@ -13,7 +13,6 @@ from acollpy.cuda.driver import CudaError
 from acollpy.cuda.gpu import Gpu
 from acollpy.cuda.job import Job, Unavailable
 from acollpy.cuda.link import Link
-from acollpy.cuda.streams import Mark
 from acollpy.runtime import failures
 from acollpy.runtime.context import Context
 from acollpy.runtime.engine import calls
@@ -52,7 +51,7 @@ class Team:
     def survey(self, home: Gpu) -> None:
         """Collective, with `home` current."""
         link = self.link
-        if not (link.one_node or streams.current_mark()):  # So that later nonblocking calls can take their turn.
+        if not (link.one_node or streams.is_aside()):  # So that later nonblocking calls can take their turn.
             calls.duplicate(link.context)
         cards = link.share((home.identity, driver.text("cuDeviceGetUuid_v2", 16, home.device)))
         self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
@@ -105,24 +104,21 @@ class Team:
                 self._selection.unavailable[name, "cuda"] = reason
         self._choices.clear()
 
-    def choose(self, question: Question, algorithm: str | None, mark: Mark | None) -> str:
-        """`mark` is that of a nonblocking call."""
-        selection, key = self._selection, (question, algorithm, mark and mark.ordered)
+    def choose(self, question: Question, algorithm: str | None) -> str:
+        selection, bars_mpi = self._selection, streams.is_aside() and not self.link.context.status.own_comm
         text, selector = self._basis
         if text is not selection.text or selector is not selection.selector or len(self._choices) > _MOST_CHOICES:
             self._basis, self._choices = (selection.text, selection.selector), {}
-        decision = self._choices.get(key) or self._choices.setdefault(key, self._decide(question, algorithm, mark))
+        key = question, algorithm, bars_mpi
+        decision = self._choices.get(key) or self._choices.setdefault(key, self._decide(*key))
         self._fell_back = decision.spec.name == "staged" and decision.source == builtin().source
         return decision.spec.name
 
-    def _decide(self, question: Question, algorithm: str | None, mark: Mark | None) -> Decision:
-        barred = {}
-        if mark and not self.link.context.status.own_comm:
-            barred["mpi"] = "the program may use the communicator while a nonblocking call is under way"
-        if mark and not mark.ordered:
-            barred |= dict.fromkeys(SPINNING, "it needs one order of calls on all ranks, which MPI doesn't promise")
+    def _decide(self, question: Question, algorithm: str | None, bars_mpi: bool) -> Decision:
         selection = copy.copy(self._selection)
-        selection.unavailable = {(name, "cuda"): why for name, why in barred.items()} | selection.unavailable
+        if bars_mpi:
+            why = "the program may use the communicator while a nonblocking call is under way"
+            selection.unavailable = {("mpi", "cuda"): why} | selection.unavailable
         return selection.on_device(question, algorithm)
 
     def warn_of_staging(self, as_mpi: bool) -> None:

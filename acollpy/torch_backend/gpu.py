@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from acollpy.cuda.streams import Mark, current_mark, stream_of
+from acollpy.cuda.streams import Mark, stream_of
 from acollpy.cuda.views import view_of
 
 Job = Callable[[], object]
@@ -40,11 +40,6 @@ def aside(job: Job, devices: Sequence[torch.device]) -> Job:
             job()
 
     return run
-
-
-def is_aside() -> bool:
-    """True in a future's callback. A task posted from there would wait for marks that are queued behind it."""
-    return current_mark() is not None
 
 
 def within_callback(devices: Sequence[torch.device]) -> contextlib.AbstractContextManager[None]:

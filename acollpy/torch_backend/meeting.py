@@ -21,7 +21,8 @@ def unused_part(store: Store, rank: int, size: int) -> Store:
         part = PrefixStore(store.get(f"acoll/ticket/{store.add('acoll/tickets', 1)}").decode(), store)
         part.add("arrivals", 1)
         return part
-    prefix, answered, seconds = f"acoll/{os.urandom(12).hex()}", 0, store.timeout.total_seconds()
+    prefix, answered = f"acoll/{os.urandom(12).hex()}", 0
+    seconds = store.timeout.total_seconds()  # type: ignore[attr-defined]
     part, started = PrefixStore(prefix, store), time.monotonic()
     while (arrived := 1 + part.add("arrivals", 0)) < size:
         if 0 < seconds < time.monotonic() - started:

@@ -75,9 +75,10 @@ class Queue:
         devices = list({tensor.device for step in steps for tensor in step.checked() if tensor.is_cuda})
         streams: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if devices:
+            from acollpy.cuda.streams import is_aside
             from acollpy.torch_backend import gpu
 
-            if gpu.is_aside():
+            if is_aside():  # In a future's callback.
                 later, streams = False, gpu.within_callback(devices)
 
         def job() -> None:

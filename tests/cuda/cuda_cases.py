@@ -23,7 +23,6 @@ from mpi4py import MPI
 
 import acoll
 from acollpy.cuda import direct, driver, staged
-from acollpy.cuda.streams import Mark
 from acollpy.model.collectives import TABLE
 from acollpy.model.reference import Layout
 
@@ -120,6 +119,7 @@ def check(comm, collective, count, dtype, algorithm, op="SUM", in_place=False, i
     assert result.tobytes() == wanted.tobytes() or np.array_equal(result, wanted, equal_nan=True), title
     assert sbuf.get().tobytes() == mine.tobytes() and sbuf_guarded() and rbuf_guarded(), title
     assert algorithm is None or algorithm in names or not count, (names, title)
+    cupy.get_default_memory_pool().free_all_blocks()  # Each block slows the stand-in down.
     return names
 
 
@@ -319,7 +319,7 @@ def ranks_that_disagree_get_an_error(comm):
 def calls_follow_the_stream_that_fills_the_input(comm):
     stream, side = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
     for algorithm in algorithms(comm):
-        for way in ("current stream", "own stream", "thread"):
+        for way in ("current stream", "own stream", "nonblocking"):
             inputs = inputs_of(comm, 1000, "float32", exact=True)
             with side if way == "own stream" else stream:
                 late, sbuf = Foreign(inputs[comm.rank]), Foreign(np.zeros(1000, np.float32))
@@ -327,19 +327,12 @@ def calls_follow_the_stream_that_fills_the_input(comm):
                     rbuf = Foreign(np.zeros(1000, np.float32))
                 cuda_kit.keep_busy()
                 cuda_kit.copy(sbuf.address, late.address, 4000)
-            if way == "thread":
-                thread = threading.Thread(target=_aside, args=(Mark(sbuf, rbuf), comm, sbuf, rbuf, algorithm))
-                thread.start()
-                thread.join()
+            if way == "nonblocking":
+                acoll.iallreduce(comm, sbuf, rbuf, algorithm=None if algorithm == "mpi" else algorithm).wait()
             else:
                 acoll.allreduce(comm, sbuf, rbuf, algorithm=algorithm)
             with stream:
                 assert np.array_equal(rbuf.get(), inputs.sum(0)), (algorithm, way)
-
-
-def _aside(mark, comm, sbuf, rbuf, algorithm):
-    with mark.aside():
-        acoll.allreduce(comm, sbuf, rbuf, algorithm=algorithm)
 
 
 def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(comm):
@@ -367,8 +360,8 @@ def a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess(c
                 assert (x.get() == comm.size).all(), (algorithm, number)
 
 
-def launches_keep_the_order_of_posting(comm):
-    """Each rank is slow to start another of the calls."""
+def nonblocking_calls_may_start_in_any_order(comm):
+    """One rank is slow to start the first."""
     with duplicate(comm, ACOLL_RANKS_PER_NODE=1, ACOLL_TIMEOUT=30) as first, duplicate(comm) as second:
         pairs = [(other, cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
         for other, x in pairs:
@@ -387,18 +380,27 @@ def launches_keep_the_order_of_posting(comm):
 
 
 @contextlib.contextmanager
-def _two_by_nccl(comm, calls, connect=True):
-    """Two communicators, of which the first spans nodes, each with an array. The block makes `calls` sums of each."""
+def _two_communicators(comm, names, calls, connect=True):
+    """Each with an array and one of the algorithms. The block makes `calls` sums of each. NCCL's first spans nodes."""
     with duplicate(comm, ACOLL_TIMEOUT=20) as second:
         acoll.barrier(second)
-        with duplicate(comm, ACOLL_RANKS_PER_NODE=1) as first:
+        with duplicate(comm, **{"ACOLL_RANKS_PER_NODE": 1} if names[0] == "nccl" else {}) as first:
             acoll.barrier(first)
-            pairs = [(other, cupy.asarray(np.ones(100, np.float32))) for other in (first, second)]
-            for other, _ in pairs * connect:
-                check(other, "allreduce", 1, "float32", "nccl")
+            arrays = [cupy.asarray(np.ones(100, np.float32)) for _ in names]
+            both = list(zip((first, second), arrays, names, strict=True))
+            for other, _, name in both * connect:
+                check(other, "allreduce", 1, "float32", name)
             cupy.cuda.get_current_stream().synchronize()
-            yield pairs
-            assert all((x.get() == comm.size**calls).all() for _, x in pairs)
+            yield both
+            assert all((x.get() == comm.size**calls).all() for x in arrays), names
+
+
+def _for_kernels_that_wait(case):
+    def run(comm):
+        for names in (("nccl", "nccl"), ("packet", "two_shot"), ("nccl", "packet")):
+            case(comm, names)
+
+    return run
 
 
 def _on_a_thread_each(comm, function):
@@ -410,49 +412,54 @@ def _on_a_thread_each(comm, function):
         list(threads.map(run, range(2)))
 
 
-def threads_may_come_to_nccl_in_any_order(comm):
+@_for_kernels_that_wait
+def threads_may_come_in_any_order(comm, names):
     """Neighbours hold back different threads, and then all threads race."""
 
     def work(k):
-        other, x = pairs[k]
-        for call in range(10):
-            time.sleep(0.3 * (call == 0 and k == comm.rank % 2))
-            acoll.allreduce(other, x, x, algorithm="nccl")
+        other, x, name = both[k]
+        for call in range(5):
+            time.sleep(0.1 * (call == 0 and k == comm.rank % 2))
+            acoll.allreduce(other, x, x, algorithm=name)
 
-    for connect in (True, False):
-        with _two_by_nccl(comm, 10, connect) as pairs:
+    for connect in (False, True):
+        with _two_communicators(comm, names, 5, connect) as both:
             _on_a_thread_each(comm, work)
 
 
-def a_thread_does_not_wait_for_anothers_nonblocking_calls(comm):
+@_for_kernels_that_wait
+def a_thread_does_not_wait_for_anothers_nonblocking_calls(comm, names):
     def work(k):
-        other, x = pairs[k]
-        time.sleep(0.3 * (k == comm.rank % 2))
-        acoll.iallreduce(other, x, x, algorithm="nccl").wait(20)
+        other, x, name = both[k]
+        time.sleep(0.1 * (k == comm.rank % 2))
+        acoll.iallreduce(other, x, x, algorithm=name).wait(20)
 
-    with _two_by_nccl(comm, 1) as pairs:
+    with _two_communicators(comm, names, 1) as both:
         _on_a_thread_each(comm, work)
 
 
-def one_rank_may_use_threads_where_the_others_use_none(comm):
+@_for_kernels_that_wait
+def one_rank_may_use_threads_where_the_others_use_none(comm, names):
     """Its thread for the second call comes first, and must not keep the GPU while it waits."""
 
     def work(k):
-        time.sleep(0.3 * (k == 0))
-        acoll.allreduce(pairs[k][0], None, pairs[k][1], algorithm="nccl")
-        pairs[k][1].get()
+        other, x, name = both[k]
+        time.sleep(0.1 * (k == 0))
+        acoll.allreduce(other, x, x, algorithm=name)
+        x.get()
 
-    with _two_by_nccl(comm, 1) as pairs:
+    with _two_communicators(comm, names, 1) as both:
         _on_a_thread_each(comm, work) if comm.rank == 0 else (work(0), work(1))
 
 
-def nccl_kernels_on_two_streams_run_in_one_order(comm):
+@_for_kernels_that_wait
+def kernels_on_two_streams_run_in_one_order(comm, names):
     """The stand-in starts the stream that is awaited first."""
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-    with _two_by_nccl(comm, 1) as pairs:
-        for stream, (other, x) in zip(streams, pairs, strict=True):
+    with _two_communicators(comm, names, 1) as both:
+        for stream, (other, x, name) in zip(streams, both, strict=True):
             with stream:
-                acoll.allreduce(other, x, x, algorithm="nccl")
+                acoll.allreduce(other, x, x, algorithm=name)
         for stream in streams[:: -1 if comm.rank else 1]:
             stream.synchronize()
 

@@ -87,7 +87,7 @@ def connected(comm, timeout=0, **variables):
     x = cupy.asarray(np.ones(8, np.float32))
     with duplicate(comm, **variables) as other:
         acoll.wrap(other).Allreduce(MPI.IN_PLACE, x)
-        context_of(other).status.rules.timeout = timeout
+        context_of(other).status.settings.timeout = timeout
         yield other, lambda: acoll.wrap(other).Allreduce(MPI.IN_PLACE, x)
         comm.Barrier()
     assert cupy.cuda.get_current_stream().synchronize() is None
@@ -120,7 +120,7 @@ def nccl_gives_up_on_a_kernel_that_stays_away(comm):
 def nccl_gives_up_on_its_own_set_up(comm):
     with duplicate(comm, FAKE_NCCL="stalls") as other:
         algorithms(other)
-        context_of(other).status.rules.timeout = 1
+        context_of(other).status.settings.timeout = 1
         with pytest.raises((acoll.CollectiveTimeout, acoll.PeerLostError)):
             check(other, "allreduce", 10, "float32", "nccl")
         comm.Barrier()
@@ -183,7 +183,7 @@ def a_result_that_nccl_never_wrote_cannot_be_used(comm):
     x = cupy.asarray(np.ones(8, np.float32))
     with duplicate(comm, **APART) as other:
         check(other, "allreduce", 8, "float32", "nccl")
-        context_of(other).status.rules.timeout = 1
+        context_of(other).status.settings.timeout = 1
         if comm.rank:
             without_a_kernel(lambda: acoll.allreduce(other, x, x))
         else:

@@ -27,14 +27,14 @@ ANYWHERE = [
 LONG = ["large_buffers_go_in_chunks", "kernels_follow_numpy_for_every_type"]
 SEPARATE = [
     "flagged_kernels_leave_the_host_free_and_replay_in_graphs",
-    "launches_keep_the_order_of_posting",
+    "nonblocking_calls_may_start_in_any_order",
     "mpis_nonblocking_calls_may_be_posted_in_any_order",
 ]
 THREADS = [
-    "threads_may_come_to_nccl_in_any_order",
+    "threads_may_come_in_any_order",
     "a_thread_does_not_wait_for_anothers_nonblocking_calls",
     "one_rank_may_use_threads_where_the_others_use_none",
-    "nccl_kernels_on_two_streams_run_in_one_order",
+    "kernels_on_two_streams_run_in_one_order",
 ]
 NODES = "nodes_are_joined_by_nccl_or_staging"
 # The faults of a job, by its GPUs. Some leave the process unfit for more.

@@ -37,13 +37,20 @@ def compile_for(nvrtc, architecture, source):
     return log.value.decode(), ptx.value.decode()
 
 
-@pytest.mark.parametrize("architecture", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
+@pytest.mark.parametrize(
+    ("architecture", "only"),
+    [
+        pytest.param("sm_90", ("uint8", "int64", "float16", "bfloat16", "float32"), id="sm_90, a type of each kind"),
+        *(pytest.param(name, NUMBERS, id=name, marks=pytest.mark.slow) for name in ("sm_80", "sm_90")),
+    ],
+)
 @pytest.mark.parametrize("file", FILES)
-def test_every_kernel_compiles_with_a_small_stack_and_keeps_subnormals(file, architecture):
+def test_every_kernel_compiles_with_a_small_stack_and_keeps_subnormals(file, architecture, only):
     folder, (struct, packed, types) = toolkit("cuda_nvrtc/lib"), FILES[file]
     ctypes.CDLL(next(folder.glob("libnvrtc-builtins.so.*")))
     nvrtc = ctypes.CDLL(folder / "libnvrtc.so.12")
-    sources = [f'{kernels.source(file, name)}static_assert(sizeof({struct}) == {packed.size}, "");' for name in types]
+    fits = f'static_assert(sizeof({struct}) == {packed.size}, "");'
+    sources = [kernels.source(file, name) + fits for name in types if name in only]
     with ThreadPoolExecutor(2) as threads:
         for log, ptx in threads.map(lambda source: compile_for(nvrtc, architecture, source), sources):
             # A large frame would be a copy of the parameters for each thread.

@@ -101,12 +101,12 @@ def test_ranks_meet_whoever_came_to_the_attempts_before():
         from concurrent.futures import ThreadPoolExecutor
         from datetime import timedelta
         import torch.distributed as dist
-        from acollpy.torch_backend.meeting import StoreBootstrap
+        from acollpy.torch_backend.meeting import Meeting
 
         def attempt(ranks, size, seconds):
             store.set_timeout(timedelta(seconds=seconds))
             with ThreadPoolExecutor(size) as threads:
-                join = lambda rank: StoreBootstrap(store, rank, size, "group").allgather((ranks, rank))
+                join = lambda rank: Meeting(store, rank, size).allgather((ranks, rank))
                 return [threads.submit(join, rank) for rank in ranks]
 
         store = dist.HashStore()

@@ -1,6 +1,7 @@
 // A libcuda.so.1 for machines with no GPU, compiled against NVIDIA's cuda.h. It is as strict as the documentation allows:
 // - the host can't touch device memory, which is shared memory that is mapped only while a stream works;
 // - a stream is a thread that starts a second late, unless somebody waits for it, so a missing synchronisation shows;
+// - one kernel runs at a time, unless CUDA_DEVICE_MAX_CONNECTIONS is set, so those that wait for peers may deadlock;
 // - freeing memory that another process has mapped ends the process;
 // - freed addresses are reused at once, and a process maps an allocation only once.
 // FAKE_CUDA_GPUS is the number of devices. FAKE_CUDA_NO_IPC refuses mappings, and FAKE_CUDA_OPEN lets the host in.
@@ -59,6 +60,7 @@ struct CUfunc_st {
 static auto &lock = *new std::recursive_mutex;
 static auto &progressed = *new std::condition_variable_any;
 static auto &allocations = *new std::map<CUdeviceptr, Allocation>;
+static auto &room = *new std::mutex;
 static CUctx_st contexts[16];
 static CUstream_st &legacy = *new CUstream_st;
 static thread_local std::vector<CUcontext> current;
@@ -114,6 +116,12 @@ static CUresult post(CUstream stream, Work work) {
         std::thread(serve, stream).detach();
     stream->queue.push_back(work), stream->kicked.notify_one();
     return CUDA_SUCCESS;
+}
+
+static CUresult post_kernel(CUstream stream, Work kernel) {
+    if (getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
+        return post(stream, kernel);
+    return post(stream, [=] { std::lock_guard<std::mutex> alone(room); kernel(); });
 }
 
 static CUresult drain(CUstream stream, size_t posted, bool blocks = true) {
@@ -281,10 +289,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     IN_CONTEXT;
     REQUIRE(x && y && y < 65536 && z == 1 && threads && threads <= 1024 && rows * layers == 1 && !shared && !extra, INVALID_VALUE);
     std::vector<char> parameter((char *)*parameters, (char *)*parameters + function->parameter_bytes);
-    return post(stream, [=] { trapped = trapped || !function->run(parameter.data(), x, y, threads); });
+    return (function == &trap ? post : post_kernel)(stream, [=] { trapped = trapped || !function->run(parameter.data(), x, y, threads); });
 }
 
-CUresult fake_launch(CUstream stream, void (*kernel)()) { IN_CONTEXT; return post(stream, kernel); }
+CUresult fake_launch(CUstream stream, void (*kernel)()) { IN_CONTEXT; return post_kernel(stream, kernel); }
 void fake_begin_capture(CUstream stream) { captures++; stream->capture = new std::vector<Work>; }
 void *fake_end_capture(CUstream stream) { captures--; auto graph = stream->capture; stream->capture = nullptr; return graph; }
 void fake_launch_graph(std::vector<Work> *graph, CUstream stream) { LOCKED; for (Work &work : *graph) post(stream, work); }

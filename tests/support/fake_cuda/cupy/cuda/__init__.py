@@ -12,11 +12,11 @@ class Stream:
         self.ptr = 0 if null else runtime.fetch("cuStreamCreate", non_blocking)
 
     def __enter__(self):
-        self._before, _thread.stream = get_current_stream(), self
+        _thread.streams = [*getattr(_thread, "streams", ()), self]
         return self
 
     def __exit__(self, *_error):
-        _thread.stream = self._before
+        _thread.streams.pop()
 
     @property
     def done(self):
@@ -42,7 +42,7 @@ class Graph:
 
 
 def get_current_stream(device_id=-1):
-    return getattr(_thread, "stream", Stream(null=True))
+    return (getattr(_thread, "streams", None) or [Stream(null=True)])[-1]
 
 
 alloc_pinned_memory = bytearray

@@ -20,7 +20,7 @@ from cupy.cuda import runtime
 available = True
 _TYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
 _OPS = (np.add, np.multiply, np.fmax, np.fmin, np.add)
-_room, _launching, _thread, _kernels = threading.Lock(), threading.Lock(), threading.local(), []
+_launching, _thread, _kernels = threading.Lock(), threading.local(), []
 
 
 class NcclError(RuntimeError):
@@ -105,9 +105,8 @@ class NcclCommunicator:
 
         @ctypes.CFUNCTYPE(None)
         def kernel():
-            with _room:
-                if parts := self._exchange(mine):
-                    store(parts)
+            if parts := self._exchange(mine):
+                store(parts)
 
         _kernels.append(kernel)
         runtime.call("fake_launch", stream, kernel)
