@@ -26,10 +26,8 @@ check fails commit -DNO_COMMIT
 check passes trays ""
 check fails trays -DNO_SWAP
 check passes requests ""
-for flag in NO_CLAIM NO_THREAD NO_WAKE; do
+for flag in NO_CLAIM NO_TURNS NO_THREAD NO_WAKE; do
     check fails requests -D$flag
 done
-check passes rendezvous ""
-for flag in NO_CALLING_OFF NO_OUTCOME; do
-    check fails rendezvous -D$flag
-done
+check passes requests -DTHREADLESS
+check fails requests "-DTHREADLESS -DOWN_QUEUE"
