@@ -40,9 +40,13 @@ def wrap(comm: Comm) -> Comm:
     _check(comm)
     if not engine.AVAILABLE or _installed:
         return comm
-    from acollpy.dropin import patching, wrapping
+    from acollpy.dropin import patching
 
-    return wrapping.wrap(comm) if patching.patch_requests() else comm
+    if not patching.patch_requests():
+        return comm
+    from acollpy.dropin import wrapping
+
+    return wrapping.wrap(comm)
 
 
 def exclude(comm: Comm) -> Comm:

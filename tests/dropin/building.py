@@ -29,7 +29,9 @@ def build(target, *arguments, wrapper="mpicc"):
     if not (served := target.with_name("served.o")).exists():
         cext = TESTS.parent / "cext"
         _compile(sys.executable, cext / "header.py", target.parent)
-        _compile("cc", "-c", "-fPIC", "-D_GNU_SOURCE", f"-I{cext}", f"-I{target.parent}", SOURCES / "served.c", "-o", served)
+        _compile(
+            "cc", "-c", "-fPIC", "-D_GNU_SOURCE", f"-I{cext}", f"-I{target.parent}", SOURCES / "served.c", "-o", served
+        )
     _compile(compiler, served, *arguments, "-o", target, "-ldl", f"-Wl,-rpath,{Path(compiler).parents[1] / 'lib'}")
     return target
 

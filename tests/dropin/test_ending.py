@@ -1,7 +1,9 @@
 """Collectives work for as long as MPI does, and a rank that ends early leaves the others running."""
 
+import re
+
 import pytest
-from launch import mpiexec, python
+from launch import mpiexec, python, vendor
 
 pytestmark = pytest.mark.portable
 
@@ -131,3 +133,50 @@ def test_a_rank_that_waits_for_one_that_exits_gets_an_error(tmp_path, call, earl
     assert done.returncode == 3, done.stdout
     caught = (tmp_path / "caught").read_text()
     assert caught.startswith("PeerLostError") and "rank 1 has exited" in caught
+
+
+def test_a_nonblocking_call_that_is_never_matched_lets_the_job_end_well():
+    source = """
+        import time
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        comm.Barrier()
+        if comm.rank:
+            request = comm.Ibcast(stop := bytearray(1))
+            for _ in range(10):
+                assert not request.Test() and not MPI.Request.Testall([request])
+                time.sleep(0.05)
+    """
+    assert python(2, source, under_acoll=True).stdout == ""
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_ranks_that_order_blocking_and_nonblocking_calls_differently_are_told_so(earlier_calls):
+    source = f"""
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        for _ in range({earlier_calls}):
+            comm.Barrier()
+        if comm.rank:
+            request = comm.Ibarrier()
+        comm.Allreduce(None, [bytearray(8), "d"])
+        if not comm.rank:
+            request = comm.Ibarrier()
+        request.Wait()
+    """
+    done = python(2, source, under_acoll=True, check=False, timeout=20)
+    assert done.returncode and re.search("MismatchError: .*same order", done.stdout), done.stdout
+
+
+def test_a_job_ends_well_on_a_provider_that_cannot_cancel_a_receive():
+    mca = {"pml": "cm", "mtl": "ofi", "btl": "self", "mtl_ofi_av": "table", "opal_common_ofi_provider_include": "lnx"}
+    env = {f"OMPI_MCA_{name}": value for name, value in mca.items()} | {
+        "FI_LNX_PROV_LINKS": "shm",
+        "FI_SHM_USE_XPMEM": 0,
+    }
+    source = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier()"
+    if vendor() != "Open MPI":
+        pytest.skip("the settings are Open MPI's")
+    if (done := python(2, source, env=env, under_acoll=True, check=False)).returncode:
+        assert python(2, source, env=env, check=False).returncode, done.stdout
+        pytest.skip("this libfabric has no LNX provider")

@@ -215,16 +215,18 @@ def test_where_the_engine_cannot_run_the_methods_are_mpi4pys():
 @pytest.mark.parametrize(
     "difference", ["calls.update_type = lambda *_: None", "MPI.__pyx_capi__.pop('PyMPIDatatype_Get')"]
 )
-def test_where_private_parts_differ_it_says_so_once_and_passes_calls_through(difference):
+def test_where_private_parts_differ_it_says_so_once_and_leaves_the_methods_alone(difference):
     source = f"""
         import acoll
         from acollpy.runtime.engine import calls
         from dropin.probes import goes_through_acoll
         from mpi4py import MPI
+        before = dict(vars(MPI.Comm))
         {difference}
         acoll.install()
         acoll.install()
-        assert not goes_through_acoll(MPI.COMM_WORLD) and not goes_through_acoll(acoll.wrap(MPI.COMM_WORLD))
+        assert vars(MPI.Comm) == before and acoll.wrap(MPI.COMM_WORLD) is MPI.COMM_WORLD
+        assert goes_through_acoll(MPI.COMM_WORLD) == {"update_type" in difference}  # By MPI's own names.
     """
     output = python(2, source).stdout
     assert output.count("acoll: can't speed up mpi4py") == 1 and f"Python {sys.version.split()[0]}" in output

@@ -48,7 +48,6 @@ def test_a_failure_reads_as_under_python(tmp_path, source):
         ([], {}, "name the program"),
         (["missing.py"], {}, "can't open file .*missing.py"),
         (["python", "-u"], {}, "name the program"),
-        (["ls"], {}, "ls is not a Python script"),
         (["-u", "x.py"], {}, "acoll run python -u"),
         (["--profile=no/such/file", "-c", "pass"], {}, "can't write the file .*no/such/file"),
         (["-c", "pass"], {"ACOLL_DISABLE": "maybe"}, "ACOLL_DISABLE is 'maybe'"),

@@ -7,9 +7,8 @@ import pickle
 import warnings
 
 import numpy as np
+from dropin.probes import Plain
 from mpi4py import MPI
-
-import acoll
 
 MOVES = ("bcast", "gather", "scatter", "allgather", "alltoall")
 REDUCTIONS = ("reduce", "allreduce", "scan", "exscan")
@@ -142,8 +141,7 @@ def drops_work(comm, name):
 
 
 def compare(comm, name, given, *arguments, note=""):
-    """`comm` is one of mpi4py's own."""
-    (ours, warned), (theirs, expected) = (outcome(side, name, given, *arguments) for side in (acoll.wrap(comm), comm))
+    (ours, warned), (theirs, expected) = (outcome(side, name, given, *arguments) for side in (comm, Plain(comm)))
     assert warned <= expected if drops_work(comm, name) else warned == expected, (name, note, warned, expected)
     assert ours == theirs, f"{name}{arguments} {note}:\n{str(ours)[:2000]}\n{str(theirs)[:2000]}"
 

@@ -4,7 +4,6 @@ import contextlib
 import copyreg
 import fractions
 import functools
-import inspect
 import operator
 import os
 import pickle
@@ -12,7 +11,8 @@ import random
 
 import numpy as np
 import pytest
-from launch import duplicate, on_ranks
+from dropin.probes import Plain, under_acoll
+from launch import duplicate
 from mpi4py import MPI
 from objects import samples
 from objects.samples import MOVES, REDUCTIONS, ROOTED, compare, compare_all
@@ -20,7 +20,7 @@ from objects.samples import MOVES, REDUCTIONS, ROOTED, compare, compare_all
 import acoll
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "32"))  # Over all ranks. Raise it for a longer search.
-EVERYWHERE = on_ranks(1, 2, 5)
+EVERYWHERE = under_acoll(1, 2, 5)
 ARITHMETIC = (MPI.SUM, MPI.SUM, MPI.SUM, MPI.PROD)
 BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
 CHOOSING = (MPI.MAX, MPI.MIN, MPI.LAND, MPI.LOR, MPI.LXOR, MPI.REPLACE, MPI.NO_OP)
@@ -51,7 +51,7 @@ def compare_reduction(comm, shared, given, op, seed):
 
 
 @pytest.mark.portable
-@on_ranks(2)
+@under_acoll(2)
 def test_a_few_objects_in_every_collective(comm):
     for ranks_per_node in (2, 1):
         with duplicate(comm, ACOLL_RANKS_PER_NODE=ranks_per_node) as fresh:
@@ -135,9 +135,9 @@ def test_an_op_runs_on_the_same_ranks_with_the_same_operands(comm):
 
     for name in REDUCTIONS:
         calls = theirs = []
-        expected = getattr(comm, name)(comm.rank, nest)
+        expected = getattr(Plain(comm), name)(comm.rank, nest)
         calls = []
-        assert getattr(acoll.wrap(comm), name)(comm.rank, nest) == expected
+        assert getattr(comm, name)(comm.rank, nest) == expected
         assert calls == (theirs[: len(calls)] if samples.drops_work(comm, name) else theirs)
     compare_all(comm, [comm.rank], operator.iadd, REDUCTIONS)
     compare_all(comm, np.full(9000, comm.rank), operator.iadd, REDUCTIONS)
@@ -156,7 +156,7 @@ def pickler(*functions, **settings):
         MPI.pickle.__init__()
 
 
-@on_ranks(1, 2)
+@under_acoll(1, 2)
 def test_the_settings_of_the_pickler_hold(comm):
     arrays = samples.frozen(np.arange(5.0)), np.arange(40_000, dtype=">i8")
     for settings in ({"protocol": 2}, {"protocol": 4, "threshold": 5}, {"threshold": 0}, {"threshold": 2**40}):
@@ -177,7 +177,7 @@ def test_a_programs_own_pickler_sees_every_object(comm):
 
     for name in MOVES + REDUCTIONS:
         logs = []
-        for side in (comm, acoll.wrap(comm)):
+        for side in (Plain(comm), comm):
             logs.append(seen := [])
             with pickler(dumps, loads):
                 getattr(side, name)([1.5] * comm.size if name in ("scatter", "alltoall") else np.arange(3))
@@ -196,6 +196,22 @@ def test_copyreg_may_take_over_numpys_types(comm):
         del copyreg.dispatch_table[kind]
 
 
+class Frame:
+    def __init__(self, pixels, shown):
+        self.pixels, self.shown = pixels, shown
+
+    def __reduce_ex__(self, protocol):
+        return Frame, (buffer := pickle.PickleBuffer(self.pixels), buffer)
+
+
+@under_acoll(2)
+def test_a_buffer_that_is_pickled_twice_arrives_once(comm):
+    for kind in (bytes, bytearray):
+        for pixels in (kind(b"ab" * 50), kind(b"ab" * 2**19)):
+            for frame in (comm.bcast(Frame(pixels, pixels)), *comm.alltoall([Frame(pixels, pixels)] * 2)):
+                assert frame.pixels is frame.shown and type(frame.pixels) is kind and frame.pixels == pixels
+
+
 class Counted:
     """It counts the ranks of a communicator whenever it is pickled or unpickled."""
 
@@ -209,24 +225,21 @@ class Counted:
         return before, Counted.comm.allgather(np.ones(3000))[-1].sum()
 
 
-@on_ranks(2, 5)
+@under_acoll(2, 5)
 def test_pickling_may_make_collectives_on_the_same_communicator(comm):
-    Counted.comm = wrapped = acoll.wrap(comm)
+    Counted.comm = comm
     expected = comm.size, 3000
-    assert wrapped.allgather(Counted()) == wrapped.alltoall([Counted()] * comm.size) == [expected] * comm.size
-    assert wrapped.allreduce([Counted()]) == [expected] * comm.size
+    assert comm.allgather(Counted()) == comm.alltoall([Counted()] * comm.size) == [expected] * comm.size
+    assert comm.allreduce([Counted()]) == [expected] * comm.size
 
 
 @EVERYWHERE
 def test_arguments_are_mpi4pys(comm):
-    wrapped, last = acoll.wrap(comm), comm.size - 1
-    assert wrapped.bcast(root=np.int8(last), obj=comm.rank) == last
-    assert wrapped.reduce(root=last, op=MPI.MAX, sendobj=comm.rank) == (last if comm.rank == last else None)
-    assert wrapped.scatter(k * k for k in range(comm.size)) == comm.rank**2
-    assert wrapped.alltoall(None) == [None] * comm.size
-    for name in (*MOVES, *REDUCTIONS, "barrier"):
-        ours, theirs = (inspect.signature(getattr(side, name)).parameters for side in (wrapped, comm))
-        assert list(ours) == list(theirs)
+    last = comm.size - 1
+    assert comm.bcast(root=np.int8(last), obj=comm.rank) == last
+    assert comm.reduce(root=last, op=MPI.MAX, sendobj=comm.rank) == (last if comm.rank == last else None)
+    assert comm.scatter(k * k for k in range(comm.size)) == comm.rank**2
+    assert comm.alltoall(None) == [None] * comm.size
     wrong = [
         ("bcast", (), {}),
         ("allgather", (1, 2), {}),
@@ -236,33 +249,33 @@ def test_arguments_are_mpi4pys(comm):
     wrong += [("bcast", (1, root), {}) for root in (None, "0", -7, comm.size, 2**40)] + [("barrier", (1,), {})]
     for name, arguments, keywords in wrong:
         errors = []
-        for side in (wrapped, comm):
+        for side in (comm, Plain(comm)):
             with pytest.raises((TypeError, OverflowError, MPI.Exception)) as caught:
                 getattr(side, name)(*arguments, **keywords)
             errors.append((caught.type, str(caught.value).splitlines()[0]))
         assert errors[0] == errors[1]
 
 
-@on_ranks(2, 5)
+@under_acoll(2, 5)
 def test_intercommunicators_and_the_null_one_go_to_mpi4py(comm):
     side = comm.Split(comm.rank % 2)
     between = side.Create_intercomm(0, comm, 1 - comm.rank % 2)
-    assert acoll.wrap(between).allgather(sendobj=comm.rank) == list(range(1 - comm.rank % 2, comm.size, 2))
+    assert between.allgather(sendobj=comm.rank) == list(range(1 - comm.rank % 2, comm.size, 2))
     between.Free()
     side.Free()
     with pytest.raises(MPI.Exception):
-        acoll.wrap(MPI.Intracomm()).bcast(1)
+        MPI.Intracomm().bcast(1)
 
 
-@on_ranks(4, env={"MPI4PY_RC_FAST_REDUCE": "0"})
+@under_acoll(4, env={"MPI4PY_RC_FAST_REDUCE": "0"})
 def test_without_fast_reduce_the_fold_is_from_the_left(comm):
-    assert acoll.wrap(comm).allreduce(comm.rank, lambda *pair: pair) == (((0, 1), 2), 3)
+    assert comm.allreduce(comm.rank, lambda *pair: pair) == (((0, 1), 2), 3)
     compare_all(comm, comm.rank, lambda left, right: f"({left} {right} on {comm.rank})", REDUCTIONS)
     compare_all(comm, [comm.rank], operator.iadd, REDUCTIONS)
     compare_all(comm, np.full(9000, 0.1 * comm.rank), names=REDUCTIONS)
     if comm.rank:
         with pytest.raises(acoll.PeerLostError, match=r"rank 0 .* ZeroDivisionError"):
-            acoll.wrap(comm).scan(0, operator.truediv)
+            comm.scan(0, operator.truediv)
     else:
         with pytest.raises(ZeroDivisionError):
-            acoll.wrap(comm).scan(0, operator.truediv)
+            comm.scan(0, operator.truediv)

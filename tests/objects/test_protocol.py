@@ -4,13 +4,16 @@ import gc
 import sys
 import tempfile
 import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from launch import duplicate, on_ranks
+from dropin.probes import under_acoll
+from launch import duplicate
 from mpi4py import MPI
-from objects.samples import MOVES, REDUCTIONS, Point, compare_all
+from objects.samples import MOVES, REDUCTIONS, Point, compare, compare_all
 
 import acoll
 from acollpy import catalog
@@ -19,9 +22,9 @@ LONG = 1 << 17
 
 
 def placements(comm):
-    yield acoll.wrap(comm)
+    yield comm
     with duplicate(comm, ACOLL_RANKS_PER_NODE=comm.size // 2) as spread:
-        yield acoll.wrap(spread)
+        yield spread
 
 
 def items_for(comm, name, given):
@@ -50,24 +53,45 @@ class Unloadable:
         return int, ("no number",)
 
 
-@on_ranks(2, 4)
-def test_an_object_that_cant_be_pickled_is_an_error_on_the_ranks_that_wait(plain):
-    for comm in placements(plain):
-        last, everybody = comm.size - 1, range(comm.size)
+@under_acoll(2, 4)
+def test_a_rank_whose_object_cant_be_pickled_raises_alone_and_may_try_again(world):
+    for comm in placements(world):
         for name in MOVES + REDUCTIONS:
-            for other in (1, np.ones(LONG)):
-                culprit = 0 if name in ("bcast", "scatter", "scan", "exscan") else last
-                given = items_for(comm, name, other)
-                if comm.rank == culprit:
-                    bad = Point(np.ones(LONG), threading.Lock())
-                    given = [*given[1:], bad] if isinstance(given, list) else bad
-                waiting = [0] if name in ("gather", "reduce") else everybody
-                check_errors(comm, error_of(getattr(comm, name), given), culprit, TypeError, waiting)
+            for good in (1, np.ones(LONG)):
+                given, bad = items_for(comm, name, good), Point(np.ones(LONG), threading.Lock())
+                if comm.rank == (0 if name in ("bcast", "scatter") else comm.size - 1):
+                    with pytest.raises(TypeError, match="cannot pickle"):
+                        getattr(comm, name)([*given[1:], bad] if isinstance(given, list) else bad)
+                compare(comm, name, given)
+        if comm.rank == 1:
+            with pytest.raises(ValueError, match="no number"):
+                comm.allreduce(Unloadable())
+        assert comm.allreduce(1) == comm.size
 
 
-@on_ranks(2, 4)
-def test_so_is_an_op_that_raises(plain):
-    for comm in placements(plain):
+@under_acoll(2, 4)
+def test_so_may_one_with_a_list_of_the_wrong_length(world):
+    for comm in placements(world):
+        for method in (comm.scatter, comm.alltoall):
+            if comm.rank == 0:
+                with pytest.raises(ValueError, match=f"expecting {comm.size} items, got {comm.size + 1}"):
+                    method([1] * (comm.size + 1))
+                with pytest.raises(TypeError, match="not iterable"):
+                    method(5)
+            assert method([2] * comm.size) in (2, [2] * comm.size)
+
+
+@under_acoll(2)
+def test_threads_take_turns_on_one_communicator(comm):
+    time.sleep(0.2 * comm.rank)
+    for call, expected in ((comm.allreduce, 2 * LONG), (comm.allgather, 2 * LONG), (comm.bcast, LONG)):
+        with ThreadPoolExecutor(4) as pool:
+            assert [np.sum(got) for got in pool.map(call, [np.ones(LONG)] * 20)] == [expected] * 20
+
+
+@under_acoll(2, 4)
+def test_an_op_that_raises_is_an_error_on_the_ranks_that_wait(world):
+    for comm in placements(world):
         culprit, everybody = comm.size - 2, range(comm.size)
 
         def op(left, right, rank=comm.rank, culprit=culprit):
@@ -77,7 +101,6 @@ def test_so_is_an_op_that_raises(plain):
         check_errors(comm, error_of(comm.reduce, 1, op, 1), culprit, ZeroDivisionError, [0, 1])
         check_errors(comm, error_of(comm.scan, 1, op), culprit, ZeroDivisionError, [0])
         check_errors(comm, error_of(comm.allreduce, None if comm.rank == 1 else 1), 0, TypeError, everybody)
-        check_errors(comm, error_of(comm.allreduce, Unloadable() if comm.rank == 1 else 1), 1, ValueError, everybody)
         check_errors(comm, error_of(comm.allreduce, np.ones(LONG + (comm.rank == 1))), 0, ValueError, everybody)
         with np.errstate(over="raise"):
             for given in (np.float64(1e308), np.full(LONG, 1e308), np.int8(127)):
@@ -85,17 +108,7 @@ def test_so_is_an_op_that_raises(plain):
                 check_errors(comm, error, 0, FloatingPointError, everybody)
 
 
-@on_ranks(2, 4)
-def test_and_a_list_of_the_wrong_length(plain):
-    for comm in placements(plain):
-        for method in (comm.scatter, comm.alltoall):
-            error = error_of(method, [1] * (comm.size + (comm.rank == 0)))
-            check_errors(comm, error, 0, ValueError, range(comm.size))
-            assert f"expecting {comm.size} items, got {comm.size + 1}" in str(error)
-        check_errors(comm, error_of(comm.scatter, 5), 0, TypeError, range(comm.size))
-
-
-@on_ranks(2)
+@under_acoll(2)
 def test_mismatched_calls_are_described(comm):
     cell = np.zeros(1)
     for calls, text in (
@@ -106,35 +119,35 @@ def test_mismatched_calls_are_described(comm):
         ([lambda c: c.gather(1), lambda c: c.barrier()], r"gather\(objects, root 0\), rank 1 in barrier"),
     ):
         with duplicate(comm) as fresh, pytest.raises(acoll.MismatchError, match=text):
-            calls[comm.rank](acoll.wrap(fresh))
+            calls[comm.rank](fresh)
         comm.Barrier()
-    (acoll.wrap(comm).barrier if comm.rank else acoll.wrap(comm).Barrier)()
+    (comm.barrier if comm.rank else comm.Barrier)()
 
 
-@on_ranks(2, 4)
-def test_a_rank_that_only_gives_a_short_object_doesnt_wait(plain):
-    comm, last = acoll.wrap(plain), plain.size - 1
+@under_acoll(2, 4)
+def test_a_rank_that_only_gives_a_short_object_doesnt_wait(comm):
+    last = comm.size - 1
     comm.barrier()
     # The last rank makes each call before the others start it.
     for name, root in (("bcast", last), ("scatter", last), ("gather", 0), ("reduce", 0)):
         for given, others in ((1.5, 1.5), ([Point(1, 2)], []), (np.ones(256), np.ones((LONG // 256, 256)))):
             if comm.rank != last:
-                plain.recv(source=last)
+                comm.recv(source=last)
             sent = [1] * comm.size if name == "scatter" else given if comm.rank == last else others
             getattr(comm, name)(sent, root=root)
             for rank in range(last * (comm.rank == last)):
-                plain.send(None, rank)
+                comm.send(None, rank)
             comm.barrier()
 
 
-@on_ranks(2, 4)
+@under_acoll(2, 4)
 def test_long_objects_arrive_without_one_copy_mechanisms(comm):
     with duplicate(comm, ACOLL_SINGLE_COPY="none") as limited:
         compare_all(limited, [np.arange(LONG + comm.rank), Point(np.ones(LONG), b"x" * LONG * comm.rank)])
 
 
 @pytest.mark.slow
-@on_ranks(3, 4)
+@under_acoll(3, 4)
 def test_long_arrays_go_by_any_algorithm(comm):
     """The input is memory that can't be written."""
     with tempfile.TemporaryFile() as file:
@@ -155,9 +168,9 @@ def counted(collective):
     return np.array([sum(record.calls for record in records), sum(record.bytes for record in records)])
 
 
-@on_ranks(2, 4)
-def test_each_call_counts_once_with_its_bytes(plain):
-    for comm in placements(plain):
+@under_acoll(2, 4)
+def test_each_call_counts_once_with_its_bytes(world):
+    for comm in placements(world):
         for name in MOVES + REDUCTIONS:
             before, every = counted(name), sum(record.calls for record in acoll.stats())
             getattr(comm, name)(items_for(comm, name, np.ones(LONG)))
@@ -167,44 +180,46 @@ def test_each_call_counts_once_with_its_bytes(plain):
             assert 0 <= nbytes / blocks - 8 * LONG < 64
 
 
-@on_ranks(2, 4)
+@under_acoll(2, 4)
 def test_a_long_array_takes_only_the_memory_of_its_result(comm):
-    given, wrapped = np.ones(8 * LONG), acoll.wrap(comm)
+    given = np.ones(8 * LONG)
     for name in MOVES + REDUCTIONS:
-        getattr(wrapped, name)(items_for(comm, name, given))
+        getattr(comm, name)(items_for(comm, name, given))
         tracemalloc.start()
-        result = getattr(wrapped, name)(items_for(comm, name, given))
+        result = getattr(comm, name)(items_for(comm, name, given))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < np.size(result) * 8 + LONG, name
 
 
-@on_ranks(2, 4)
-def test_nothing_leaks(plain):
+@under_acoll(2, 4)
+def test_nothing_leaks(world):
     values = np.ones(9000)
     objects = (1.5, np.float32(1), values[:4], values, values[::2], [values, "a", "a"], [Point(values, 1)], "ab")
 
     def calls(comm):
         for name in MOVES + REDUCTIONS:
-            for given in (*objects, [values, threading.Lock()], None):
+            for given in (*objects, None):
                 error_of(getattr(comm, name), items_for(comm, name, given))
+            if comm.rank == 0:
+                assert error_of(getattr(comm, name), items_for(comm, name, [values, threading.Lock()]))
         gc.collect()
         sys._clear_type_cache()
         return sys.getallocatedblocks(), sys.getrefcount(values), sys.getrefcount(values.dtype)
 
-    for comm in placements(plain):
+    for comm in placements(world):
         counts = np.array([calls(comm) for _ in range(4)])
         assert (np.diff(counts, axis=0).min(axis=0) <= [2, 0, 0]).all(), counts  # The counts themselves take 2 blocks.
 
 
 @pytest.mark.slow
-@on_ranks(2, timeout=600)
-def test_objects_over_2_gib(plain):
+@under_acoll(2, timeout=600)
+def test_objects_over_2_gib(world):
     nbytes = 2**31 + 4096
 
     def given(rank, wrapper):
         """Zero pages that were never written take no memory."""
-        values = np.zeros(nbytes if plain.rank == rank else 1, np.uint8)
+        values = np.zeros(nbytes if world.rank == rank else 1, np.uint8)
         values[:: 2**20] = values[-1] = 7
         return wrapper(values)
 
@@ -212,7 +227,7 @@ def test_objects_over_2_gib(plain):
         values = np.frombuffer(result.x if isinstance(result, Point) else result, np.uint8)
         assert values.size == nbytes and values[-1] == 7 and np.count_nonzero(values) == 2**11 + 2
 
-    for comm in placements(plain):
+    for comm in placements(world):
         for wrapper in (lambda values: values, lambda values: Point(values, 0)):
             check(comm.bcast(given(0, wrapper)))
             gathered = comm.gather(given(1, wrapper))
@@ -220,7 +235,7 @@ def test_objects_over_2_gib(plain):
                 check(gathered[1])
             del gathered
         check(comm.allgather(given(1, lambda values: values))[1])
-        total = comm.reduce(given(comm.rank, lambda values: values), MPI.BOR) if comm == plain else None
+        total = comm.reduce(given(comm.rank, lambda values: values), MPI.BOR) if comm == world else None
         if total is not None:
             check(total)
         del total

@@ -12,10 +12,11 @@ void **numpy_import(void) {
     return acoll_numpy;
 }
 
+/* PyImport_GetModuleDict would end the process in one of the last destructors. */
 bool numpy_find(void) {
-    static PyObject *name;
-    if (!name)
-        name = PyUnicode_InternFromString("numpy");
-    PyObject *module = name ? PyDict_GetItem(PyImport_GetModuleDict(), name) : NULL;
+    static PyObject *name, *modules;
+    if (!name && (name = PyUnicode_InternFromString("numpy")))
+        modules = Py_XNewRef(PySys_GetObject("modules"));
+    PyObject *module = modules ? PyDict_GetItem(modules, name) : NULL;
     return module && PyModule_Check(module) && numpy_import();
 }

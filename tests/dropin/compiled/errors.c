@@ -12,8 +12,12 @@ static void show(const char *what, int code) {
     int length, kind;
     MPI_Error_class(code, &kind);
     MPI_Error_string(code, text, &length);
-    const char *name = kind == MPI_ERR_OTHER ? "OTHER" : kind == MPI_ERR_ROOT ? "ROOT" : kind == MPI_ERR_COUNT ? "COUNT"
-                       : kind == MPI_ERR_TYPE ? "TYPE" : kind == MPI_ERR_OP ? "OP" : "?";
+    const char *name = kind == MPI_ERR_OTHER   ? "OTHER"
+                       : kind == MPI_ERR_ROOT  ? "ROOT"
+                       : kind == MPI_ERR_COUNT ? "COUNT"
+                       : kind == MPI_ERR_TYPE  ? "TYPE"
+                       : kind == MPI_ERR_OP    ? "OP"
+                                               : "?";
     printf("<%s: %s, handled %d: %.200s>\n", what, name, handled, kind == MPI_ERR_OTHER ? text : "");
     handled = 0;
 }
