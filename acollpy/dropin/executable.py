@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import signal
 import sys
 from typing import NoReturn
@@ -27,7 +28,7 @@ def _is_reachable(path: str) -> bool:
     if not os.access(path, os.R_OK):
         return True
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data[:4] != b"\x7fELF" or data.find(b"libmpi") >= 0 or data.find(b"MPI_Init") < 0:
+        if data[:4] != b"\x7fELF" or re.search(rb"[\0/]lib\w*mpi[\w-]*\.so", data) or data.find(b"MPI_Init") < 0:
             return True
     if os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK", "0")) == "0":
         print(f"acoll run: {path} has its MPI library linked in statically, so it runs unchanged.", file=sys.stderr)
@@ -44,6 +45,8 @@ def _variables(before: dict[bytes, bytes], profile: str | None) -> dict[bytes, b
     if b" " in folder:
         lists = {b"LD_PRELOAD": b":".join(names), b"LD_LIBRARY_PATH": folder}
     found = {name: b":".join(filter(None, [before.get(name), value])) for name, value in lists.items()}
+    # The address sanitizer refuses to start behind a preloaded library.
+    found[b"ASAN_OPTIONS"] = b"verify_asan_link_order=0:" + before.get(b"ASAN_OPTIONS", b"")
     if profile is not None:
         found[os.fsencode(profiling.VARIABLE)] = os.fsencode(profiling.instructions(profile))
     labels = programs.labels()

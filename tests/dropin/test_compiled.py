@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 from dropin.building import ACOLL, SOURCES, build, job
-from launch import python, vendor
+from launch import python
 
 pytestmark = pytest.mark.portable
 ALL_SERVED = re.compile(r"<0 of \d+ passed on>")
@@ -198,4 +198,4 @@ def test_fortran(tmp_path, binding):
     """Wheels have no Fortran bindings, so this is for `make test-libraries`."""
     flags = f"-DBINDING={binding}", "-fallow-argument-mismatch", "-w"
     program = build(tmp_path / "fortran", *flags, SOURCES / "collectives.F90", wrapper="mpifort")
-    assert job(2, *ACOLL, program).stdout.count("<8 served>") == 2, vendor()
+    assert job(2, *ACOLL, program).stdout.count("<8 served>") == 2

@@ -8,8 +8,9 @@ from dropin.building import ACOLL, job
 from launch import environment, run
 
 
-def both_ways(*words, **options):
-    options = {"capture_output": True, "env": environment({"LANG": "C", "LC_ALL": ""}), "timeout": 60} | options
+def both_ways(*words, env=None, **options):
+    env = {name: environment()[name] for name in ("PATH", "PYTHONPATH")} | {"LANG": "C"} | (env or {})
+    options |= {"capture_output": True, "env": env, "timeout": 60}
     theirs, ours = (subprocess.run([*how, *words], **options) for how in ((), ACOLL))
     assert (ours.returncode, ours.stdout, ours.stderr) == (theirs.returncode, theirs.stdout, theirs.stderr)
     return ours
@@ -28,11 +29,11 @@ def test_signals():
 
 def test_it_gets_no_file_and_no_variable_of_pythons():
     both_ways("ls", "/proc/self/fd")
-    assert b"LANG=C" in both_ways("sh", "-c", "env | grep -v -e ^LD_PRELOAD= -e ^_ACOLL_ | sort").stdout
+    assert b"LANG=C" in both_ways("sh", "-c", "unset LD_PRELOAD ASAN_OPTIONS _ACOLL_RULES; env | sort").stdout
 
 
 def test_with_acoll_disable_it_gets_nothing_of_acolls():
-    assert b"libacoll" not in both_ways("env", env=environment({"ACOLL_DISABLE": 1})).stdout
+    assert b"libacoll" not in both_ways("env", env={"ACOLL_DISABLE": "1"}).stdout
 
 
 def compiled(folder, source, *flags):
@@ -62,7 +63,7 @@ int MPI_Barrier(long) __attribute__((weak, alias("PMPI_Barrier")));
 
 
 def test_so_does_one_with_an_unknown_mpi(tmp_path):
-    library = compiled(tmp_path, UNKNOWN_MPI, "-shared", "-fPIC").rename(tmp_path / "libother.so")
+    library = compiled(tmp_path, UNKNOWN_MPI, "-shared", "-fPIC").rename(tmp_path / "libothermpi.so")
     source = "int MPI_Init(void), MPI_Barrier(long); int main(void) { return MPI_Init() || MPI_Barrier(5); }"
     output = job(2, *ACOLL, compiled(tmp_path, source, "-Wl,--no-as-needed", library)).stdout
     assert (output.count("<5>"), output.count("can't use this MPI library"), output.count("acoll")) == (2, 1, 1), output

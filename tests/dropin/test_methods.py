@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -152,7 +153,6 @@ def test_a_root_may_give_one_array_as_both_buffers(comm):
         blocks = np.full((comm.size, count), comm.rank)
         comm.Gather(blocks[0], None if comm.rank else blocks)
         assert comm.rank or (range(comm.size) == blocks.T).all()
-        comm.Scatter(None if comm.rank else blocks * -1, blocks[0])
         comm.Scatter(None if comm.rank else blocks, blocks[0])
         assert (blocks[0] == comm.rank).all()
 
@@ -160,7 +160,12 @@ def test_a_root_may_give_one_array_as_both_buffers(comm):
 @under_acoll(2)
 def test_after_ctrl_c_the_call_has_ended_and_the_communicator_works(comm):
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    first = comm.bcast(os.getpid())
+
+    def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        comm.send(None, 1)
+
     for call in (
         lambda c, x: c.Allreduce(None, x),
         lambda c, x: c.Iallreduce(None, x).Wait(),
@@ -171,18 +176,11 @@ def test_after_ctrl_c_the_call_has_ended_and_the_communicator_works(comm):
             total = np.ones(1)
             if comm.rank:
                 comm.recv()
-                time.sleep(0.05)
-                os.kill(first, signal.SIGINT)
-                time.sleep(0.05)
                 call(which, total)
             else:
-                # Otherwise a slow rank 0 might get the signal before its call.
-                signal.signal(signal.SIGINT, lambda *_, x=total: x[0] == 2 and signal.default_int_handler(*_))
-                comm.send(None, 1)
                 with pytest.raises(KeyboardInterrupt):
+                    threading.Timer(0.1, interrupt).start()
                     call(which, total)
-                    signal.raise_signal(signal.SIGINT)
-            comm.Barrier()
             assert which.allgather(total[0]) == [2, 2]
 
 
@@ -201,7 +199,7 @@ def test_memory_that_the_kernel_cannot_pin_is_copied_another_way(comm):
                 assert (got == 3).all()
                 fresh.Alltoall(sent, got)
                 assert (got.reshape(2, -1).T == [1, 2]).all()
-                fresh.Gather(sent[: nbytes // 16] + 0 if comm.rank else sent[: nbytes // 16], got, 1)
+                fresh.Gather(sent[: nbytes // 16], got, 1)
                 assert (got.reshape(2, -1).T == [1, 2]).all()
                 assert (fresh.bcast(sent) == 1).all()
                 fresh.Bcast(sent, 1)

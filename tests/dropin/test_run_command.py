@@ -132,7 +132,7 @@ PATCHED = """
 import mpi4py
 mpi4py.rc.initialize = False
 from mpi4py import MPI
-print("patched" if type(MPI.Comm.Bcast) is not type(MPI.Comm.Send) else "plain")
+print("patched" if type(MPI.Comm.Bcast) is not type(MPI.Comm.Get_name) else "plain")
 """
 FLAGS = f"import sys; print(sys.argv, sys.path[0], sys.flags, sys.warnoptions, sys._xoptions){PATCHED}"
 
