@@ -2,12 +2,11 @@
 
 import os
 import runpy
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 
@@ -46,7 +45,16 @@ def library(name: str, folders: tuple[str, ...], *link_flags: str) -> Extension:
     )
 
 
-if sys.platform == "linux" and sys.maxsize > 2**32:
+class ForThisSystem(Distribution):
+    """Tags a wheel that has no engine, so that pip's cache doesn't give it to a Python that could have one."""
+
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+if runpy.run_path("acollpy/base/support.py")["MISSING"]:
+    setup(distclass=ForThisSystem)
+else:
     engine = runpy.run_path("cext/layers.py")["ENGINE"]
     setup(
         ext_modules=[
@@ -57,5 +65,3 @@ if sys.platform == "linux" and sys.maxsize > 2**32:
         cmdclass={"build_ext": ParallelBuild},
         options={"bdist_wheel": {"py_limited_api": "cp311"}},
     )
-else:
-    setup()
