@@ -3,7 +3,6 @@
 import copyreg
 import functools
 import pickle
-from types import NotImplementedType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
@@ -98,7 +97,7 @@ def by_library(comm: "MPI.Comm | Context", call: Arguments, nonblocking: bool) -
     return _detours().by_library(comm, call, nonblocking)
 
 
-def on_device(comm: "MPI.Comm | Context", call: Arguments, nonblocking: bool) -> object | NotImplementedType:
+def on_device(comm: "MPI.Comm | Context", call: Arguments, nonblocking: bool) -> object:
     return _detours().on_device(comm, call, nonblocking)
 
 

@@ -31,7 +31,8 @@ def by_library(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> 
     why = "intercommunicators and excluded ones go to the MPI library"
     why = "only the MPI library can apply this op to this datatype" if context else why
     if not nonblocking:
-        return dispatch.between_groups(call, functools.partial(call_library, own, why=why))
+        dispatch.between_groups(call, functools.partial(call_library, own, why=why))
+        return None
     request = requests.post(own, call, why)
     return tasks.post(context, call, request.wait, in_library=True) if context and tasks.have_threads() else request
 
@@ -48,7 +49,8 @@ def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> o
     if (context := find(comm)) is None or not (nonblocking or calls.set_up(context)):
         return NotImplemented if nonblocking else by_library(comm, call, False)
     if not nonblocking:
-        return dispatch.run(context, call, views)
+        dispatch.run(context, call, views)
+        return None
     kept, release = _kept(call)
     try:
         found = prepared.prepare(kept, *views, context.rank, context.size)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from acollpy.base.support import MISSING
 from acollpy.fallback.calls import call_library
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
@@ -18,7 +19,7 @@ from acollpy.model.collectives import BY_NAME, Collective
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-WHY = "acoll's own algorithms need 64-bit Linux"
+WHY = f"acoll's own algorithms need {MISSING}"
 
 
 def _average(comm: "MPI.Comm", call: Arguments) -> None:

@@ -17,7 +17,6 @@ from acollpy.runtime import engine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import ModuleType
 
 # These can't be imported a second time. To hold any other module would put off the destructors of what it holds.
@@ -29,8 +28,6 @@ _GRACE, _GRACE_AFTER_CRASH = 10.0, 0.5
 _held: list[ModuleType] = []
 _modules: dict[str, ref[ModuleType]] = {}
 _import_system: dict[str, object] = {}
-# What is to be done after the program's destructors, while acoll's modules are still whole.
-last_calls: list[Callable[[], None]] = []
 
 
 def watch(hooks: ModuleType) -> None:
@@ -75,9 +72,4 @@ def _at_exit() -> None:
 
 class _Sentinel:
     def __del__(self) -> None:
-        try:
-            for call in last_calls:
-                restore_imports()
-                call()
-        finally:
-            engine.calls.set_hooks(None)
+        engine.calls.set_hooks(None)

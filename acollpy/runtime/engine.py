@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 
+from acollpy.base.support import MISSING
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-# As in setup.py.
-AVAILABLE = sys.platform == "linux" and sys.maxsize > 2**32
+AVAILABLE = not MISSING
 
 
 def _load(name: str, path: str) -> ModuleType:

@@ -4,6 +4,7 @@ import datetime
 import importlib.util
 from typing import Any
 
+from acollpy.base.support import MISSING
 from acollpy.model.errors import Error
 from acollpy.runtime import engine
 
@@ -20,7 +21,7 @@ def register() -> None:
 
 def _create(options: Any, _backend_options: object) -> object:
     if not engine.AVAILABLE:
-        raise Error("the torch backend 'acoll' needs 64-bit Linux; use 'gloo' here")
+        raise Error(f"the torch backend 'acoll' needs {MISSING}; use 'gloo' here")
     from acollpy.torch_backend.plugin import create_group
 
     return create_group(options)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal, Self
 
+from acollpy.base.support import MISSING
 from acollpy.model.arguments import Arguments, Buffer
 from acollpy.model.collectives import COLLECTIVES
 from acollpy.model.errors import Error
@@ -85,7 +86,7 @@ def join(
     if divide_by not in ("active", "world"):
         raise ValueError(f"divide_by must be 'active' or 'world', not {divide_by!r}")
     if not engine.AVAILABLE:
-        raise Error("acoll.join needs 64-bit Linux")
+        raise Error(f"acoll.join needs {MISSING}")
     if hasattr(sync, "shape"):
         sync = [sync]
     if sync is not None and not isinstance(sync, Iterable):

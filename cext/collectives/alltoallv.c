@@ -93,10 +93,10 @@ static bool post_notes(struct context *context, const struct call *call, bool ma
 static bool read_note(struct context *context, const struct call *call, int distance, struct notes *exchange) {
     int peer = step_ahead(context, distance), me = context->me;
     const struct region *block = &call->receives[peer];
-    const struct note *note =
-        (const void *)(step_data(context, peer) + (size_t)(context->size - 1 - distance) * exchange->room);
     if (!step_await(context, peer))
         return false;
+    const struct note *note =
+        (const void *)(step_data(context, peer) + (size_t)(context->size - 1 - distance) * exchange->room);
     size_t bytes = note->sends;
     if (!call_accepts(call, bytes, block->bytes))
         return context_fail_pair(context, peer, bytes, me, block->bytes);

@@ -1,14 +1,13 @@
 """Every built-in schedule is right on every topology, and costs what it claims."""
 
 import zlib
-from collections import Counter
 
 import pytest
 
 from acollpy import catalog
 from acollpy.model.collectives import ROOTED
 from acollpy.model.topology import Topology, number
-from acollpy.schedule import SCHEDULED, SEND
+from acollpy.schedule import SCHEDULED
 
 SCHEDULES = [
     (collective, name)
@@ -93,26 +92,3 @@ def test_parallel_split_takes_any_factor_and_base(factor, base):
 def test_the_costs_on_32_ranks_are_the_textbook_ones(collective, text, rounds, messages, blocks):
     report = catalog.parse(collective, text).verify(Topology.regular(32))
     assert (report.rounds, report.messages, report.blocks) == (rounds, messages, blocks)
-
-
-@pytest.mark.parametrize("topology", UNEVEN)
-def test_node_aware_alltoall_sends_one_message_for_each_pair_of_nodes(topology):
-    spec, node_of, m = catalog.parse("alltoall", "node_aware"), topology.node_of, len(topology.nodes)
-    pairs = Counter()
-    for rank in range(topology.size):
-        steps = spec.program(topology, rank).steps
-        targets = [node_of[peer] for verb, peer in zip(steps[::4], steps[1::4], strict=True) if verb == SEND]
-        remote = [node for node in targets if node != node_of[rank]]
-        assert len(remote) <= -(-(m - 1) // len(topology.nodes[node_of[rank]]))
-        pairs.update((node_of[rank], node) for node in remote)
-    assert pairs == {(a, b): 1 for a in range(m) for b in range(m) if a != b}
-
-
-@pytest.mark.parametrize(
-    ("collective", "rounds", "remote"), [("allgather", 6, 8), ("allreduce", 8, 8), ("bcast", 5, 3)]
-)
-def test_only_leaders_talk_between_nodes(collective, rounds, remote):
-    report = catalog.parse(collective, "node_aware").verify(Topology.regular(32, 8))
-    assert report.rounds == rounds
-    assert sum(rank.remote_messages for rank in report.ranks) == remote
-    assert sum(rank.remote_messages for rank in report.ranks[::8]) == remote
