@@ -64,7 +64,7 @@ class Profile:
         self, sums: str, kind: str, name: str, algorithm: str, why: str, file: str, symbol: str, *stack: str
     ) -> None:
         size, calls, nbytes, elapsed, waited = map(int, sums.split())
-        totals = Totals(calls, nbytes, elapsed, waited, elapsed * bool(algorithm))
+        totals = Totals(calls, nbytes, elapsed, max(waited, 0), elapsed * bool(algorithm))
         caller = "Python" if not file or "mpi4py" in PurePath(file).parent.parts[-1:] else os.path.basename(file)
         compiled = "" if caller == "Python" else f"{caller} ({symbol})" if symbol else caller
         place = ", through ".join(filter(None, [*_lines(stack), compiled])) or "-"
@@ -80,7 +80,10 @@ class Profile:
             return
         whole = functools.reduce(Totals.plus, self.rows.values())
         shares = f"{self._share(whole.elapsed)} of it in MPI, {self._share(whole.served)} in calls that acoll serves"
-        yield f"{title}, {shares}. Sums over all ranks:"
+        yield f"{title}, {shares}."
+        if any(row.sees_waits for row in self.rows):
+            yield f"{self._share(whole.waited)} of the run is seen to be waiting in those, which no algorithm can save."
+        yield "The tables have sums over all ranks."
         callers = (
             (*key, str(sums.calls), _ms(sums.elapsed), self._share(sums.elapsed), self._share(sums.served))
             for key, sums in _costliest(self.callers)

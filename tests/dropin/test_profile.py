@@ -94,9 +94,9 @@ def cells(report, start):
 
 
 def test_it_opens_with_the_time_the_share_in_mpi_and_the_share_that_is_served(report):
-    opening = r"acoll profile of 2 ranks: (\S+) s, (\S+)% of it in MPI, (\S+)% in calls that acoll serves"
-    seconds, in_mpi, served = map(float, re.match(opening, report).groups())
-    assert seconds > 1.3 and 0 < served < in_mpi < 100
+    opening = r"acoll profile of 2 ranks: (\S+) s, (\S+)% of it in MPI, (\S+)% in calls that acoll serves\.\n(\S+)% "
+    seconds, in_mpi, served, waiting = map(float, re.match(opening, report).groups())
+    assert seconds > 1.3 and 0 < waiting <= served < in_mpi < 100
     assert float(cells(report, "collectives Python")[5].rstrip("%")) <= served
 
 
@@ -121,7 +121,7 @@ def test_it_says_why_the_library_got_a_call_and_shows_no_wait_that_it_cannot_see
 
 
 def test_it_has_pythons_calls_of_every_kind_once(report):
-    for row in ("sendrecv - mpi 2", "Waitall - mpi 2", "File_write_at 1 KiB mpi 2", "scan 1 KiB shm 2", "(set-up) - -"):
+    for row in ("sendrecv", "Waitall - mpi 2", "File_write_at 1 KiB mpi 2", "scan 1 KiB shm 2", "(set-up) - -"):
         assert cells(report, row)
     assert re.search(r"\nbcast .* objects +2 ", report) and cells(report, "messages Python 6")
 
