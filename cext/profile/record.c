@@ -38,11 +38,12 @@ static _Atomic uint64_t started, record_count, own_ns, *waited_for;
 static _Thread_local struct span {
     struct key key;
     uint64_t started, set_up, waited;
-    int64_t bytes; /* negative if unknown */
-    bool is_heard; /* by the observer */
+    int64_t bytes;   /* negative if unknown */
+    bool is_heard;   /* by the observer */
+    bool has_passed; /* it has called a collective by MPI's name */
 } current;
 
-static const char left_alone[] = "intercommunicator, excluded, or shared with another program";
+static const char left_alone[] = "acoll doesn't serve this communicator";
 
 static const char *why_library(const struct communicator *communicator, const struct prepared *p,
                                const struct choice *choice) {
@@ -186,6 +187,7 @@ static void add(struct key key, int64_t bytes, uint64_t elapsed, uint64_t waited
 }
 
 bool record_begin(struct origin origin) {
+    current.has_passed |= origin.caller && origin.function->served;
     if (current.key.origin.function || !started)
         return false;
     current = (struct span){.key.origin = origin, .bytes = -1, .started = now_ns()};
@@ -197,6 +199,18 @@ void record_bytes(const struct function *function, int64_t bytes) {
         current.bytes = bytes;
 }
 
+/* Python's code for GPUs makes calls that never come to the engine. */
+static void explain_unheard(struct key *key, bool has_passed) {
+    if (!mpi.running)
+        key->why = "acoll doesn't run in this job";
+    else if (key->origin.caller || !machine_has_gpu_runtime())
+        key->why = left_alone;
+    else if (has_passed)
+        key->why = "the library takes these GPU buffers, or acoll doesn't serve this communicator";
+    else
+        key->algorithm = "(GPU)";
+}
+
 void record_end(bool failed) {
     static const struct function set_up = {"(set-up)", "collectives", false};
     uint64_t ended = now_ns();
@@ -205,9 +219,7 @@ void record_end(bool failed) {
     if (failed)
         key->why = "it failed";
     else if (key->origin.function->served && !span.is_heard)
-        key->why = !mpi.running                                       ? "acoll doesn't run in this job"
-                   : !key->origin.caller && machine_has_gpu_runtime() ? "GPU buffers, or an excluded communicator"
-                                                                      : left_alone;
+        explain_unheard(key, span.has_passed);
     if (profiler.stack && record_count < MOST_RECORDS)
         key->stack = profiler.stack(!key->origin.caller, NULL);
     if (span.set_up)

@@ -112,7 +112,7 @@ def test_it_sums_over_ranks_and_names_the_costly_line_and_the_late_rank(report):
         ("Allreduce 8 B mpi 2 16 B", "only the library has this op or datatype"),
         ("Iallgather 512 B mpi 2", "only the start is timed; no blocking call has set the communicator up yet"),
         ("Ibarrier 0 B shm 2", "only the start is timed"),
-        ("Bcast - mpi 2 -", "intercommunicator, excluded, or shared with another program"),
+        ("Bcast - mpi 2 -", "acoll doesn't serve this communicator"),
         ("neighbor_allgather - mpi 2 -", "neighbourhood collectives stay with the library"),
     ],
 )
@@ -147,14 +147,14 @@ def test_it_shows_an_executables_calls_and_keeps_its_exit_code(ocean):
 
 
 def test_across_hosts_it_says_so_and_shows_no_waits(ocean):
-    output = run([*launcher(2, hosts=2), *ACOLL, "--profile", ocean], env={"ACOLL_ALGORITHM": "allreduce=mpi"}).stdout
+    output = run([*launcher(2, hosts=2), *ACOLL, "--profile", ocean]).stdout
     waited, remark = cells(output, "Allreduce 32 B mpi 2")[6:]
     assert waited == "-" and remark.startswith("across nodes") and "No wait could be traced" in output
 
 
 def test_a_program_reports_alone_beside_one_without_acoll(ocean):
     output = run([*launcher(1), *ACOLL, "--profile", ocean, ":", "-n", "1", ocean]).stdout
-    assert "profile of 1 rank:" in output and "another program" in cells(output, "Allreduce - mpi 1")[7]
+    assert "profile of 1 rank:" in output and "doesn't serve" in cells(output, "Allreduce - mpi 1")[7]
 
 
 def test_for_a_packaged_application_it_names_the_packages_line(tmp_path):
