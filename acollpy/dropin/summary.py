@@ -68,7 +68,13 @@ class Profile:
         caller = "Python" if not file or "mpi4py" in PurePath(file).parent.parts[-1:] else os.path.basename(file)
         compiled = "" if caller == "Python" else f"{caller} ({symbol})" if symbol else caller
         place = ", through ".join(filter(None, [*_lines(stack), compiled])) or "-"
-        row = Row(name, size, algorithm or ("-" if name == "(set-up)" else "mpi"), _remark(name, why), waited >= 0)
+        row = Row(
+            name,
+            size,
+            algorithm or ("-" if name == "(set-up)" or kind == "waits" else "mpi"),
+            _remark(name, why),
+            waited >= 0,
+        )
         self.rows[row] = self.rows[row].plus(totals)
         for table, key in ((self.callers, (kind, caller)), (self.places, (name, place))):
             table[key] = table[key].plus(totals)

@@ -121,7 +121,7 @@ def test_it_says_why_the_library_got_a_call_and_shows_no_wait_that_it_cannot_see
 
 
 def test_it_has_pythons_calls_of_every_kind_once(report):
-    for row in ("sendrecv", "Waitall - mpi 2", "File_write_at 1 KiB mpi 2", "scan 1 KiB shm 2", "(set-up) - -"):
+    for row in ("sendrecv", "Waitall - - 2", "File_write_at 1 KiB mpi 2", "scan 1 KiB shm 2", "(set-up) - -"):
         assert cells(report, row)
     assert re.search(r"\nbcast .* objects +2 ", report) and cells(report, "messages Python 6")
 
