@@ -60,10 +60,10 @@ int main(int count, char **words) { return MPI_Init(&count, &words) || solve() |
 """
 
 
-def compiled(folder, name, *flags):
-    (folder / "ocean.c").write_text(OCEAN)
+def compiled(folder, name, *flags, source=OCEAN):
+    (folder / "ocean.c").write_text(source)
     mpicc = shutil.which("mpicc", path=Path(sys.executable).parent) or "mpicc"
-    done = run([mpicc, *flags, "ocean.c", "-o", name], cwd=folder)
+    done = run([mpicc, "ocean.c", *flags, "-o", name], cwd=folder)
     assert done.returncode == 0, done.stdout
     return folder / name
 
@@ -144,6 +144,15 @@ def test_it_shows_an_executables_calls_and_keeps_its_exit_code(ocean):
         "one-sided ocean 10",
     ):
         assert cells(done.stdout, row)
+
+
+def test_it_names_the_caller_behind_a_binding_such_as_fortrans(tmp_path):
+    binding = "#include <mpi.h>\nvoid mpi_barrier_(int *code) { *code = PMPI_Barrier(MPI_COMM_WORLD); }"
+    main = "#include <mpi.h>\nvoid mpi_barrier_(int *);\n"
+    main += "int main(void) { int code = MPI_Init(0, 0); mpi_barrier_(&code); return MPI_Finalize() || code; }"
+    library = compiled(tmp_path, "libmpi_binding.so", "-shared", "-fPIC", source=binding)
+    output = run([*launcher(1), *ACOLL, "--profile", compiled(tmp_path, "model", library, source=main)]).stdout
+    assert cells(output, "collectives model") and "libmpi" not in output
 
 
 def test_across_hosts_it_says_so_and_shows_no_waits(ocean):
