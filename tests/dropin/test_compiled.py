@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 from dropin.building import ACOLL, SOURCES, build, job
-from launch import python
+from launch import python, vendor
 
 pytestmark = pytest.mark.portable
 ALL_SERVED = re.compile(r"<0 of \d+ passed on>")
@@ -163,7 +163,7 @@ def errors(folder):
 
 def test_errors_reach_the_communicators_handler(errors):
     output = job(2, *ACOLL, errors, "own").stdout
-    for what in ("root", "count", "type", "op"):
+    for what in ("root", "count", "type", "op") if vendor() == "Open MPI" else ():
         assert output.count(f"<{what}: {what.upper()}, handled 1: >") == 2, output
     for what in ("mismatch", "request"):
         assert len(re.findall(rf"<{what}: OTHER, handled 1: acoll: .*allreduce\(16 bytes", output)) == 2, output

@@ -75,3 +75,33 @@ def test_a_communicator_merged_with_a_spawned_job_stays_with_the_library(tmp_pat
         pytest.skip("Intel MPI spawns only over a fabric")
     (tmp_path / "spawning.py").write_text(SPAWNING)
     mpiexec(2, *ACOLL, tmp_path / "spawning.py")
+
+
+POOL = """
+from dropin.probes import goes_through_acoll
+from mpi4py.futures import MPIPoolExecutor, get_comm_workers
+
+def task(_):
+    return get_comm_workers().size, goes_through_acoll(get_comm_workers())
+
+if __name__ == "__main__":
+    with MPIPoolExecutor(2, python_args=["-m", "acoll", "run"]) as pool:
+        assert list(pool.map(task, range(2))) == [(2, True)] * 2
+"""
+
+
+@pytest.mark.crowded
+@pytest.mark.parametrize(("ranks", "how"), [(1, ()), (3, (*ACOLL, "-m", "mpi4py.futures"))], ids=["spawned", "started"])
+def test_the_workers_of_a_pool_of_futures_are_served(tmp_path, ranks, how):
+    if ranks == 1 and vendor() == "Intel MPI":
+        pytest.skip("Intel MPI spawns only over a fabric")
+    (tmp_path / "pool.py").write_text(POOL)
+    mpiexec(ranks, *how, tmp_path / "pool.py")
+
+
+@pytest.mark.slow
+def test_a_rank_says_why_it_may_be_waiting_for_a_program_that_a_script_has_picked():
+    source = "from mpi4py import MPI; import time; MPI.COMM_WORLD.rank and time.sleep(12); MPI.COMM_WORLD.Barrier()"
+    pick = 'if [ "${PMI_RANK:-$PMIX_RANK}" = 0 ]; then exec "$0" -m acoll run -c "$1"; else exec "$0" -c "$1"; fi'
+    output = run([*launcher(2), "sh", "-c", pick, sys.executable, source], env={"ACOLL_TIMEOUT": 10}).stdout
+    assert "didn't start with `acoll run`" in output, output

@@ -172,3 +172,14 @@ def test_with_acoll_disable_neither_the_launcher_nor_install_does_anything():
     source = f"import sys; print('acollpy' in sys.modules, sys.flags.optimize){PATCHED}import acoll; acoll.install()"
     done = run([sys.executable, "-O", *ACOLL, "--profile", "-c", source + PATCHED], env={"ACOLL_DISABLE": 1})
     assert done.stdout.split() == ["False", "1", "plain", "plain"]
+
+
+def test_under_pytest_a_failure_on_one_rank_leaves_the_others_their_reports(tmp_path):
+    source = """
+        from dropin.probes import goes_through_acoll
+        from mpi4py import MPI
+        def test_on_rank_zero(): assert MPI.COMM_WORLD.rank == 0
+        def test_served(): assert goes_through_acoll(MPI.COMM_WORLD)
+    """
+    done = mpiexec(2, *ACOLL, "pytest", "-q", script(tmp_path, source, "test_it.py"), cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "2 passed" in done.stdout and "1 failed, 1 passed" in done.stdout, done.stdout

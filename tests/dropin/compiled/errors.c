@@ -34,10 +34,12 @@ int main(int argc, char **argv) {
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
     if (!strcmp(argv[1], "own")) {
         MPI_Comm_set_errhandler(comm, handler);
+#ifdef OPEN_MPI /* MPICH's wheel checks no arguments. */
         show("root", MPI_Bcast(in, 1, MPI_DOUBLE, 2, comm));
         show("count", MPI_Allreduce(in, out, -1, MPI_DOUBLE, MPI_SUM, comm));
         show("type", MPI_Allgather(in, 1, MPI_DOUBLE, out, 1, MPI_DATATYPE_NULL, comm));
         show("op", MPI_Allreduce(in, out, 1, MPI_DOUBLE, MPI_BXOR, comm));
+#endif
         /* One of these two gets the error of a generalised request. */
         MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
         MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
