@@ -181,5 +181,5 @@ def test_under_pytest_a_failure_on_one_rank_leaves_the_others_their_reports(tmp_
         def test_on_rank_zero(): assert MPI.COMM_WORLD.rank == 0
         def test_served(): assert goes_through_acoll(MPI.COMM_WORLD)
     """
-    done = mpiexec(2, *ACOLL, "pytest", "-q", script(tmp_path, source, "test_it.py"), cwd=tmp_path, check=False)
+    done = mpiexec(2, *ACOLL, "pytest", "--color=no", script(tmp_path, source, "test_it.py"), cwd=tmp_path, check=False)
     assert done.returncode == 1 and "2 passed" in done.stdout and "1 failed, 1 passed" in done.stdout, done.stdout
