@@ -194,6 +194,14 @@ static bool submit(struct communicator *communicator, struct posted *posted, mpi
     return true;
 }
 
+/* Until its set-up, each rank has only its own. */
+static struct settings settings_of(const struct communicator *communicator) {
+    struct rules *rules = communicator->standing == STANDING_NEW ? rules_own(false) : NULL;
+    struct settings settings = rules ? rules->settings : communicator->context.status.settings;
+    rules_release(rules);
+    return settings;
+}
+
 /* The library has to get a call when it is posted, in the program's order, while earlier ones may use the context. */
 static bool detach(const struct communicator *communicator, struct posted *posted) {
     struct context *context = malloc(sizeof *context);
@@ -201,6 +209,8 @@ static bool detach(const struct communicator *communicator, struct posted *poste
         free(context);
         return error_set(ERROR_MEMORY, "out of memory");
     }
+    struct settings settings = settings_of(communicator);
+    context->status.settings = (struct settings){.timeout = settings.timeout, .warn_after = settings.warn_after};
     context->status.comm = communicator->context.status.comm;
     posted->request.context = context;
     return true;
@@ -212,15 +222,8 @@ bool collective_post_turn(struct communicator *communicator, struct posted *post
 }
 
 static bool needs_order(struct communicator *communicator, const struct question *question) {
-    if (communicator->context.size <= 2 || !is_reduction(question->collective) ||
-        !rules_order_matters(question->element, question->op))
-        return false;
-    if (communicator->standing != STANDING_NEW)
-        return communicator->context.status.settings.reproducible;
-    struct rules *rules = rules_own(false);
-    bool reproducible = rules && rules->settings.reproducible;
-    rules_release(rules);
-    return reproducible;
+    return communicator->context.size > 2 && is_reduction(question->collective) &&
+           rules_order_matters(question->element, question->op) && settings_of(communicator).reproducible;
 }
 
 static enum outcome run_at_once(struct communicator *communicator, struct posted *posted, mpi_handle *handle) {

@@ -42,6 +42,7 @@ WAYS = [
 def test_requests_mix_with_messages_in_every_way_of_waiting(comm):
     comm, ahead, behind = acoll.wrap(comm), (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
     every_other = MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    comm.Barrier()
     for complete in WAYS:
         short, long, note, sparse = np.ones(1), np.ones(200_000), np.zeros(1), np.full(3, float(comm.rank))
         requests = [comm.Irecv(note, behind), comm.Iallreduce(MPI.IN_PLACE, long), comm.Isend(np.ones(1), ahead)]
@@ -71,6 +72,7 @@ def test_a_later_communicators_first_call_goes_on_while_compiled_code_holds_the_
 @on_ranks(2)
 def test_a_call_goes_on_while_its_poster_is_blocked_in_the_library(comm):
     comm = acoll.wrap(comm)
+    comm.Barrier()
     for count in (1, 1, 1 << 18):
         totals = [np.ones(count) for _ in range(12)]
         if comm.rank == 1:
@@ -87,6 +89,7 @@ def test_a_call_goes_on_while_its_poster_is_blocked_in_the_library(comm):
 @on_ranks(2)
 def test_compiled_code_can_wait_for_a_request(comm):
     total = np.ones(100_000)
+    acoll.barrier(comm)
     request = acoll.wrap(comm).Iallreduce(MPI.IN_PLACE, total)
     status = ctypes.create_string_buffer(64)
     assert ctypes.CDLL(MPI.__file__).MPI_Wait(ctypes.c_void_p(MPI._addressof(request)), status) == 0
@@ -174,6 +177,7 @@ def test_the_library_may_call_python_on_a_requests_fiber(comm):
 @on_ranks(2)
 def test_a_buffer_is_the_programs_again_after_the_wait(comm):
     wrapped = acoll.wrap(comm)
+    wrapped.Barrier()
     for turn in range(300):
         data = bytearray(40_000)
         wrapped.Ibcast(data, turn % 2).Wait()

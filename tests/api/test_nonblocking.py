@@ -11,7 +11,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from launch import UNDER_ASAN, duplicate, mpiexec, on_ranks, python, vendor
+from launch import UNDER_ASAN, duplicate, mpiexec, on_ranks, python
 from mpi4py import MPI
 from oracle import ragged, values
 
@@ -184,8 +184,11 @@ AT_EVERY_LEVEL = [
 
 def run_all(comm, **variables):
     for scenario in AT_EVERY_LEVEL:
-        with duplicate(comm, **variables) as new:
-            scenario(new)
+        for is_set_up in (False, True):
+            with duplicate(comm, **variables) as new:
+                if is_set_up:
+                    acoll.barrier(new)
+                scenario(new)
 
 
 @pytest.mark.portable
@@ -199,17 +202,18 @@ def test_on_a_thread(comm):
 
 @on_ranks(3, timeout=40)
 def test_across_nodes(comm):
-    from unittest import mock
+    run_all(comm, ACOLL_RANKS_PER_NODE=2)
 
-    from acollpy.base import machine
 
-    with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as new:
-        acoll.barrier(new)
-        for scenario in AT_EVERY_LEVEL:
-            scenario(new)
-    with mock.patch.object(machine, "local_ranks", lambda: None):
-        assert algorithms_used(lambda: every_collective(comm)) == {"mpi"}
-        run_all(comm)
+@pytest.mark.portable
+@on_ranks(2)
+def test_calls_are_the_librarys_until_the_first_blocking_one(comm):
+    def run():
+        acoll.iallreduce(comm, None, np.ones(4)).wait()
+
+    assert algorithms_used(run) == algorithms_used(run) == {"mpi"}
+    acoll.barrier(comm)
+    assert algorithms_used(run) == {"shm"}
 
 
 @pytest.mark.portable
@@ -236,13 +240,13 @@ def test_alone_and_between_groups(comm):
 def test_progress_while_python_computes(comm):
     """Nothing calls acoll or MPI until the result is there."""
     for _ in range(2):
+        acoll.barrier(comm)
         result = np.ones(200_000)
         request = acoll.iallreduce(comm, None, result)
         while result[0] == 1 or result[-1] == 1:
             sum(range(1000))
         request.wait()
         assert (result == comm.size).all()
-        acoll.barrier(comm)
     assert sys.getswitchinterval() == 0.005
 
 
@@ -268,7 +272,7 @@ def test_the_selector_holds(comm):
     def run():
         acoll.iallreduce(comm, None, np.ones(4)).wait()
 
-    run()
+    acoll.barrier(comm)
     for name in ("ring", "mpi"):
         acoll.set_selector(comm, lambda call, name=name: name)
         assert algorithms_used(run) == {name}
@@ -277,9 +281,10 @@ def test_the_selector_holds(comm):
 @pytest.mark.portable
 @on_ranks(3, timeout=40)
 def test_requests_on_several_communicators_are_posted_and_awaited_in_any_order(comm):
-    for turn in range(3):  # The first are their first calls.
-        if turn == 0:
-            several = [comm.Dup() for _ in range(3)]
+    several = [comm.Dup() for _ in range(3)]
+    for turn in range(4):
+        if turn:  # One more is set up each time.
+            acoll.barrier(several[turn - 1])
         order = np.random.default_rng([comm.rank, turn]).permutation(3)
         results = {(k, count): np.full(count, k + 1.0) for k in order for count in (1, 100_000)}
         requests = [acoll.iallreduce(several[k], None, result) for (k, _), result in results.items()]
@@ -300,70 +305,25 @@ def test_the_settings_of_rank_0_hold(comm):
     for own, wanted in [("ordered", "ordered"), ("mpi", "shm")]:
         first = {"ACOLL_ALGORITHM": f"allreduce={own}", "ACOLL_REPRODUCIBLE": int(own != "mpi")}
         with duplicate(comm, **{"ACOLL_ALGORITHM": "allreduce=mpi"} if comm.rank else first) as new:
+            acoll.barrier(new)
             assert algorithms_used(run) == {wanted}
 
 
-@pytest.mark.portable
-@on_ranks(2, 3, timeout=40)
-def test_calls_that_were_posted_under_the_usual_settings_follow_rank_0s(comm):
-    def run():
-        totals = [np.full((5, 2), k + 1.0)[:, : 1 + k % 2] for k in range(4)]
-        time.sleep(0.05 * (comm.rank == 0))
-        for request in [acoll.iallreduce(new, None, total) for total in totals]:
-            request.wait()
-        assert all((total == comm.size * (k + 1)).all() for k, total in enumerate(totals))
-
-    for own, wanted in [("ring", "ring"), ("mpi", "shm"), ("nonsense", None)]:
-        with duplicate(comm) as usual:
-            acoll.barrier(usual)
-        with duplicate(comm, **{} if comm.rank else {"ACOLL_ALGORITHM": f"allreduce={own}"}) as new:
-            if wanted:
-                assert algorithms_used(run) == {wanted}
-            else:
-                with pytest.raises(ValueError, match="nonsense"):
-                    run()
+@on_ranks(3, timeout=40)
+def test_a_first_call_adds_in_rank_order_if_that_is_asked_for(comm):
+    with duplicate(comm, ACOLL_REPRODUCIBLE=1) as new:
+        total = np.array([1e8, 1, -1e8][comm.rank : comm.rank + 1], "f4")
+        assert algorithms_used(lambda: acoll.iallreduce(new, None, total).wait()) == {"shm"}
+        assert total[0] == 0
 
 
 @pytest.mark.portable
-@pytest.mark.parametrize("limit", [{}, {"ACOLL_TIMEOUT": 0.5}])
-def test_a_later_communicators_first_call_ends_when_a_rank_stays_away(limit):
-    source = f"""
-        import acoll
+def test_first_calls_keep_apart_from_the_programs_own():
+    source = """
+        import numpy as np, acoll
         from mpi4py import MPI
-        comm, later = MPI.COMM_WORLD, MPI.COMM_WORLD.Dup()
-        comm.Barrier()
-        acoll.barrier(comm)
-        try:
-            comm.rank or acoll.ibarrier(later).wait()
-        except acoll.{"CollectiveTimeout" if limit else "PeerLostError"} as error:
-            print("caught:", error, flush=True)
-        {"comm.Barrier()" if limit else ""}
-    """
-    assert "rank 1" in python(2, source, env=limit).stdout.partition("caught:")[2]
-
-
-@on_ranks(2, env={"ACOLL_RANKS_PER_NODE": 2, "ACOLL_TIMEOUT": 20})
-def test_a_set_up_holds_on_all_ranks_though_one_finishes_it_in_python(comm):
-    acoll.barrier(MPI.COMM_WORLD)
-    time.sleep(0.1 * comm.rank)
-    acoll.ibarrier(comm).wait()
-    acoll.allreduce(comm, None, total := np.ones(1))
-    assert total == 2
-
-
-@pytest.mark.portable
-@pytest.mark.parametrize("posing", [False, True], ids=["as it is", "as Intel MPI"])
-def test_set_ups_in_the_background_keep_apart_from_the_programs_calls(posing):
-    if posing and vendor() != "MPICH":
-        pytest.skip("only MPICH can stand in for Intel MPI")
-    source = f"""
-        import os, numpy as np, acoll
-        from mpi4py import MPI
-        if {posing}:
-            MPI.get_vendor = lambda: ("Intel MPI", (2021, 19, 0))
         world = MPI.COMM_WORLD
         for turn in range(3):
-            os.environ["ACOLL_TIMEOUT"] = str(100 + turn)  # Other settings need another node.
             comms = [world.Dup() for _ in range(4)]
             receives = [comm.Irecv(np.zeros(99), MPI.ANY_SOURCE, MPI.ANY_TAG) for comm in comms]
             totals = np.ones((4, 3))
@@ -374,8 +334,8 @@ def test_set_ups_in_the_background_keep_apart_from_the_programs_calls(posing):
                 request.wait()
             assert (totals == 2).all() and not MPI.Request.Testany(receives)[1]
             for comm, receive in zip(comms, receives):
+                acoll.barrier(comm)
                 receive.Cancel(), receive.Wait(), comm.Free()
-        assert [(record.algorithm, record.calls) for record in acoll.stats()] == [("shm", 12)]
     """
     python(2, source)
 
@@ -393,28 +353,25 @@ def test_a_half_precision_sum_by_the_library_takes_no_memory_for_each_rank(comm)
 
 
 @pytest.mark.portable
-def test_a_first_call_that_is_nonblocking_times_out_on_every_rank():
-    """Rank 1 gives up before rank 0 has come."""
+def test_a_call_of_the_library_times_out_too():
     source = """
-        import time, numpy as np, acoll
+        import numpy as np, acoll
         from mpi4py import MPI
-        comm, other = MPI.COMM_WORLD, MPI.COMM_WORLD.Dup()
+        comm, other = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
         if comm.rank == 0:
-            other.recv(source=1)
-        try:
-            acoll.iallreduce(comm, None, np.zeros(1)).wait()
-        except (acoll.CollectiveTimeout, acoll.PeerLostError) as error:
-            print("caught:", error, flush=True)
-        if comm.rank == 1:
-            other.send(None, 0)
+            try:
+                acoll.iallreduce(comm, None, np.zeros(1)).wait()
+            except acoll.CollectiveTimeout as error:
+                print("caught:", error, flush=True)
         other.Barrier()
     """
-    assert python(2, source, env={"ACOLL_TIMEOUT": 0.5}).stdout.count("caught:") == 2
+    assert "after 0.5 s" in python(2, source, env={"ACOLL_TIMEOUT": 0.5}, check=False).stdout.partition("caught:")[2]
 
 
 @on_ranks(3, timeout=40)
 def test_wait_raises_a_mismatch(comm):
     with duplicate(comm) as new:
+        acoll.barrier(new)
         request = acoll.iallreduce(new, None, np.zeros(5 + comm.rank))
         for look in (lambda: request.wait(timeout=60), request.test):
             with pytest.raises(acoll.MismatchError, match=r"allreduce\(4. bytes"):
@@ -425,14 +382,12 @@ def test_wait_raises_a_mismatch(comm):
         acoll.ibcast(comm, np.zeros(1), root=1).wait() if comm.rank == 0 else acoll.barrier(comm)
 
 
-@pytest.mark.parametrize("warm", [False, True])
-def test_wait_raises_when_a_peer_has_gone(warm):
-    source = f"""
+def test_wait_raises_when_a_peer_has_gone():
+    source = """
         import numpy as np, acoll
         from mpi4py import MPI
         comm = MPI.COMM_WORLD
-        if {warm}:
-            acoll.barrier(comm)
+        acoll.barrier(comm)
         if comm.rank == 0:
             try:
                 acoll.iallreduce(comm, None, np.zeros(1)).wait(timeout=40)

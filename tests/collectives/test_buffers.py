@@ -187,7 +187,6 @@ def test_bad_buffers_are_refused_and_the_output_is_untouched(comm):
         (acoll.alltoall, ([good, 4, MPI.DATATYPE_NULL], fitting), ValueError, "DATATYPE_NULL"),
         (acoll.alltoall, (out[2:], fitting), ValueError, "sbuf and rbuf overlap"),
         (acoll.allreduce, (out[1:-1], fitting), ValueError, "sbuf and rbuf overlap"),
-        (acoll.allreduce, (out[2::2][:2], out[:4:2]), ValueError, "sbuf and rbuf overlap"),
         (acoll.alltoall, (good.astype(object), fitting), TypeError, "sbuf has dtype object"),
         (acoll.alltoall, (good.astype([("a", "O")]), fitting), TypeError, "sbuf has dtype.*Python objects"),
         (acoll.alltoall, (good.astype(">f8"), fitting), ValueError, "sbuf has the byte-swapped"),
@@ -231,6 +230,13 @@ def test_bad_buffers_are_refused_and_the_output_is_untouched(comm):
         assert (out == 7).all()
     acoll.alltoall(comm, good, fitting)
     assert (fitting == 1).all()
+
+
+@on_ranks(2)
+def test_strided_views_of_one_array_may_overlap(comm):
+    values = np.arange(6.0)
+    acoll.allreduce(comm, values[2::2], values[:4:2])
+    assert values.tolist() == [4, 1, 8, 3, 4, 5]
 
 
 @on_ranks(3)

@@ -12,6 +12,7 @@ import acoll
 from acollpy.model import elements
 from acollpy.model.collectives import BY_NAME, REDUCTIONS, ROOTED, TABLE
 from acollpy.model.reference import Layout
+from acollpy.runtime.engine import lib
 from acollpy.schedule import SCHEDULED
 
 WITH_DATA = [row.name for row in TABLE if row.moves_data]
@@ -115,7 +116,7 @@ def test_parallel_split_with_any_factor_and_base(comm):
 def all_pairings(comm, counts, collectives):
     cases = itertools.product(collectives, enumerate(PAIRINGS))
     for collective, (turn, (dtype, op)) in sample(cases, 3 * comm.size, comm.size):
-        risky = elements.library_differs(elements.element_of(dtype), elements.OPERATIONS.index(op))
+        risky = lib.rules_library_differs(elements.element_of(dtype), elements.OPERATIONS.index(op))
         # The collectives share their kernels, so only one takes every count.
         taken = counts if collective == "allreduce" else [counts[turn // 2 % len(counts)]]
         for algorithm, count in itertools.product(choices(comm, collective), taken):

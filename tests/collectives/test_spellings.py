@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import random
 from itertools import accumulate
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -151,8 +150,12 @@ class Speller:
 
 @contextlib.contextmanager
 def nothing_forwarded():
-    with mock.patch("acollpy.api.callbacks.forward", side_effect=AssertionError("a call was left to mpi4py")):
-        yield
+    def by_library():
+        return sum(record.calls for record in acoll.stats() if record.algorithm == "mpi")
+
+    before = by_library()
+    yield
+    assert by_library() == before, "a call was left to the library"
 
 
 @pytest.mark.portable

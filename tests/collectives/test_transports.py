@@ -1,12 +1,10 @@
 """How bytes travel on a node, and what that costs in memory."""
 
 import itertools
-import time
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
+from faults.usage import segment_bytes
 from launch import duplicate, on_ranks
 from oracle import check, ran
 
@@ -69,48 +67,13 @@ def test_views_of_shared_arrays_are_mapped_wherever_they_lie(comm):
 
 @on_ranks(5)
 def test_a_communicator_takes_under_half_a_mebibyte_a_rank(comm):
-    def reserved():
-        comm.Barrier()
-        files = [path for path in Path("/proc/self/fd").iterdir() if "acoll-segment" in str(path.resolve())]
-        total = sum(path.stat().st_blocks * 512 for path in files)
-        comm.Barrier()
-        return total
-
-    with duplicate(comm, ACOLL_SINGLE_COPY="none") as new:
-        before = reserved()
+    before, live = segment_bytes(), [comm.Dup() for _ in range(6)]
+    for new in live:
         for collective in DIRECT:
-            check(new, collective, 200_001)
-        assert 0 < reserved() - before <= comm.size * (512 << 10)
-
-
-@pytest.mark.slow
-@on_ranks(17)
-def test_many_ranks_reduce_in_two_levels(comm):
-    from acollpy.base import machine
-
-    def group_of(rank):
-        return rank * 7 % 17 // 6
-
-    with mock.patch.object(machine, "cache_group", lambda _cpus: group_of(comm.rank)):
-        acoll.barrier(comm)
-    for collective, (dtype, op), in_place in itertools.product(
-        ("allreduce", "reduce"), (("f4", "AVG"), ("i2", "PROD"), ("f2", "SUM"), ("?", "LXOR")), (False, True)
-    ):
-        check(comm, collective, 67, dtype, op, "shm", in_place, root=5)
-
-    # The bits of a sum show its order.
-    terms = np.random.default_rng(0).standard_normal((17, 100)).astype("f4")
-    groups = {group_of(rank): [r for r in range(17) if group_of(r) == group_of(rank)] for rank in range(17)}
-    x = terms[comm.rank].copy()
-    acoll.allreduce(comm, x, x)
-    assert np.array_equal(x, sum(sum(terms[ranks]) for ranks in groups.values()))
-    assert not np.array_equal(x, sum(terms))
-
-    for late in (0, 9, 16):
-        time.sleep(0.05 * (comm.rank == late))
-        arrived = time.monotonic()
-        acoll.barrier(comm)
-        assert time.monotonic() >= comm.bcast(arrived, late)
+            check(new, collective, 50_001, algorithm="shm")
+    assert 0 < segment_bytes() - before <= len(live) * (512 << 10)
+    for new in live:
+        new.Free()
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import struct
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _SYSTEM_CALLS = {
-    "x86_64": {"process_vm_readv": 310, "process_vm_writev": 311, "memfd_create": 319},
-    "aarch64": {"process_vm_readv": 270, "process_vm_writev": 271, "memfd_create": 279},
+    "x86_64": {"process_vm_readv": 310, "process_vm_writev": 311, "memfd_create": 319, "shmget": 29, "shmat": 30},
+    "aarch64": {"process_vm_readv": 270, "process_vm_writev": 271, "memfd_create": 279, "shmget": 194, "shmat": 196},
 }
 _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER = 38, 22, 2
 _LOAD_NUMBER, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _FAIL = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000

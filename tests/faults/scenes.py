@@ -63,7 +63,7 @@ def impatient(comm, seconds, **variables):
     from acollpy.runtime.context import context_of
 
     with connected(comm, **variables) as new:
-        context_of(new).status.rules.timeout = seconds
+        context_of(new).status.settings.timeout = seconds
         yield new
 
 

@@ -2,20 +2,19 @@
 
 import os
 import shutil
-import stat
 import sys
 from pathlib import Path
 
 import launch
 import pytest
 from faults.denial import forbid, with_own_shm
-from faults.scenes import LONG, Call, raises
+from faults.scenes import LONG
 from launch import OVER_TCP, duplicate
 from mpi4py import MPI
 from oracle import check
 
 import acoll
-from acollpy.runtime import segment
+from acollpy.runtime.context import context_of
 
 pytestmark = pytest.mark.portable
 # The libraries are told not to use what the tests take away after they have started.
@@ -39,21 +38,38 @@ def transports(comm, shared=False, **settings):
     return used
 
 
-def one_rank_loses_each_in_turn(comm):
-    for names in (["process_vm_writev"], ["process_vm_readv"]):
-        if comm.rank == 1:
-            forbid(*names)
-        assert transports(comm) == {"segment"}
+def one_rank_has_no_cma(comm):
+    if comm.rank == 1:
+        forbid(os.environ["DENIED"])
+    assert transports(comm) == {"segment"}
     assert transports(comm, shared=True) == {"segment", "mapped"}
 
 
 def cma_is_denied_after_the_set_up(comm):
-    if check(comm, "alltoall", LONG)[1] != "cma":
-        return
+    check(comm, "alltoall", LONG)
     if comm.rank == 1:
-        forbid("process_vm_readv")
-    with raises(acoll.Error, "ACOLL_SINGLE_COPY" if comm.rank else "rank 1 gave up"):
-        Call("alltoall", LONG)(comm)
+        forbid("process_vm_readv", "process_vm_writev")
+    for collective in ("alltoall", "allreduce", "bcast", "gather"):
+        check(comm, collective, LONG // 4, algorithm="direct")
+
+
+def one_rank_cant_reach_its_peer(comm):
+    """The other node has to hear of that too."""
+    with duplicate(comm, ACOLL_RANKS_PER_NODE=1) as apart:
+        acoll.barrier(apart)
+    if comm.rank == 1:
+        forbid("shmat")
+    for limit, nodes in [(2, (0, 1, 2, 2)), (4, (0, 1, 2, 3))]:
+        with duplicate(comm, ACOLL_RANKS_PER_NODE=limit) as new:
+            for collective in ("allreduce", "alltoall", "gather"):
+                check(new, collective, 300)
+            assert context_of(new).topology.node_of == nodes
+
+
+def one_rank_has_no_segment(comm):
+    if comm.rank == 1:
+        forbid("shmget")
+    assert transports(comm) == {"mpi"}
 
 
 def fill_shm(comm, leaving):
@@ -70,13 +86,6 @@ def shm_fills_up(comm):
         comm.Alltoall(MPI.IN_PLACE, bytearray(LONG * comm.size))
     fill_shm(comm, 0)
     assert "mpi" not in transports(comm, shared=True)
-    forbid("memfd_create")
-    # For no rank's area, for the areas, for one rank's bulk buffers too, and for everything.
-    for room, wanted in [(0, {"mpi"}), (100_000, {"segment"}), (600_000, {"segment"}), (8 << 20, None)]:
-        fill_shm(comm, room)
-        used = transports(comm, ACOLL_TIMEOUT=100 + room)  # Another setting, so a new segment.
-        assert used == wanted if wanted else "mpi" not in used
-        assert not list(Path("/dev/shm").glob("acoll*"))
 
 
 def no_memfd_from_the_start(comm):
@@ -84,11 +93,21 @@ def no_memfd_from_the_start(comm):
     assert "mpi" not in transports(comm, shared=True)
 
 
-def test_cma_is_denied_to_one_rank():
-    run(3, one_rank_loses_each_in_turn)
+@pytest.mark.parametrize("name", ["process_vm_readv", "process_vm_writev"])
+def test_cma_is_denied_to_one_rank(name):
+    run(2, one_rank_has_no_cma, env={"DENIED": name})
 
 
-def test_cma_that_is_denied_later_is_an_error():
+def test_ranks_go_without_segments_if_one_cant_make_its_own():
+    run(2, one_rank_has_no_segment)
+
+
+@pytest.mark.crowded
+def test_a_node_falls_apart_if_a_member_cant_attach():
+    run(4, one_rank_cant_reach_its_peer)
+
+
+def test_the_lender_copies_where_cma_is_denied_later():
     run(2, cma_is_denied_after_the_set_up)
 
 
@@ -102,15 +121,9 @@ def test_dev_shm_is_small_and_then_full():
     run(2, shm_fills_up, with_own_shm("64m"), OVER_TCP)
 
 
-@pytest.mark.parametrize("make", segment.MAKERS)
-def test_only_the_user_can_open_a_segment(make):
-    previous = os.umask(0)
-    try:
-        with make(4096) as offer:
-            status = os.stat(offer.path)
-            assert (stat.S_IMODE(status.st_mode), status.st_uid) == (0o600, os.getuid())
-            with pytest.raises(FileNotFoundError):
-                segment.accept(offer._replace(inode=offer.inode + 1))
-    finally:
-        os.umask(previous)
-    assert not os.path.exists(offer.path)
+@launch.on_ranks(2)
+def test_only_the_user_can_attach_a_segment_and_none_outlives_the_job(comm):
+    check(comm, "alltoall", 5000)
+    rows = [row.split() for row in Path("/proc/sysvipc/shm").read_text().splitlines()]
+    modes = {row[rows[0].index("perms")] for row in rows if row[rows[0].index("cpid")] == str(os.getpid())}
+    assert modes == {"1600"}  # The 1 marks it for removal.

@@ -11,27 +11,16 @@ from launch import PATIENCE, run
 import acoll
 
 
-class PipeBootstrap:
-    size, name, comm, timeout = 2, "a pipe", None, None
-    offers, needs_one_node = False, "on a pipe"
-
-    def __init__(self, rank, pipe):
-        self.rank, self.pipe = rank, pipe
-
-    def allgather(self, item):
-        self.pipe.send(item)
-        return [item, self.pipe.recv()][:: -1 if self.rank else 1]
-
-    def nodes(self, hosts):
-        return hosts
-
-
 def join(rank, pipe):
-    from acollpy.runtime.context import standalone
+    from acollpy.runtime.standalone import standalone
 
-    contexts = [standalone(PipeBootstrap(rank, pipe)) for _ in ("unreaped", "reaped")]
+    def allgather(item):
+        pipe.send(item)
+        return [item, pipe.recv()][:: -1 if rank else 1]
+
+    contexts = [standalone(rank, 2, name, allgather) for name in ("unreaped", "reaped")]
     for context in contexts:
-        acoll.barrier(context.binding)
+        acoll.barrier(context)
     if rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
     return contexts
@@ -44,7 +33,7 @@ def main():
     for context in join(0, ours):
         started = time.monotonic()
         try:
-            acoll.barrier(context.binding)
+            acoll.barrier(context)
         except acoll.PeerLostError as error:
             print(error, time.monotonic() - started < 2 * PATIENCE)
         peer.join()

@@ -291,4 +291,4 @@ def test_a_rank_that_is_paused_before_the_library_call_does_not_wait_for_one_tha
         threading.Timer(0.15, os.kill, (pids[1], signal.SIGCONT)).start()
         time.sleep(0.005)
     acoll.bcast(comm, values, algorithm="mpi")
-    assert calls.all_on_device(context_of(comm).binding)  # A wait that starts no step.
+    assert calls.all_on_device(context_of(comm))  # A wait that starts no step.

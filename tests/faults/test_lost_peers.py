@@ -124,7 +124,9 @@ def signal_in_mid_call(number, folder):
     shared = [
         line.split(maxsplit=5)[5] for line in Path("/proc/self/maps").read_text().splitlines() if " rw-s " in line
     ]
-    Path(folder, f"maps-{os.getpid()}").write_text("\n".join(name for name in shared if "acoll" in name))
+    Path(folder, f"maps-{os.getpid()}").write_text(
+        "\n".join(name for name in shared if "acoll" in name or "SYSV" in name)
+    )
     world.Barrier()
     if world.rank == 1:
         threading.Timer(0.1, os.kill, [os.getpid(), number]).start()

@@ -25,3 +25,10 @@ def usage():
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     mappings = len(Path("/proc/self/maps").read_text().splitlines())
     return Usage(len(os.listdir("/proc/self/fd")), mappings, int(status["RssAnon"].split()[0]) << 10)
+
+
+def segment_bytes():
+    """The memory behind the shared segments that this process has made."""
+    with open("/proc/sysvipc/shm") as table:
+        names, *rows = map(str.split, table)
+    return sum(int(row[names.index("rss")]) for row in rows if int(row[names.index("cpid")]) == os.getpid())

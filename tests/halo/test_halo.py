@@ -233,7 +233,7 @@ def test_across_nodes_a_missing_neighbour_times_out(comm):
 
         halo, x = acoll.Halo(apart, [comm.rank], [1 - comm.rank]), np.zeros(2)
         if comm.rank == 0:
-            context_of(apart).status.rules.timeout, started = (
+            context_of(apart).status.settings.timeout, started = (
                 0.1,
                 time.monotonic(),
             )  # Only now, so that set-up has no limit.

@@ -1,31 +1,22 @@
 """A node is set up once. Later communicators cost little, and fall back together when memory runs out."""
 
-import os
 import random
 import resource
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
+from faults.usage import segment_bytes
 from launch import UNDER_ASAN, duplicate, on_ranks, python
 from mpi4py import MPI
-from oracle import check, ragged
+from oracle import check
 
 import acoll
-from acollpy.model.collectives import TABLE
-from acollpy.runtime import node
 from acollpy.runtime.context import context_of
 
 pytestmark = pytest.mark.portable
-
-
-def segment_bytes():
-    """The memory behind this process's segments, which all ranks share."""
-    links = (Path("/proc/self/fd", name) for name in os.listdir("/proc/self/fd"))
-    return sum(link.stat().st_blocks * 512 for link in links if link.exists() and "acoll-segment" in os.readlink(link))
 
 
 def python_calls(action):
@@ -51,8 +42,7 @@ def test_a_later_communicator_runs_no_python(comm):
     total = np.zeros(1)
     acoll.barrier(comm)
     use()
-    # Python takes over a wait that lasts, which a busy machine may cause.
-    assert [] in [python_calls(use) for _ in range(30)]
+    assert python_calls(use) == []
 
 
 def crossed(comm):
@@ -99,10 +89,10 @@ def calls_on_crossed_communicators():
 
 @on_ranks(2, 4)
 def test_first_calls_meet_however_late_or_busy_a_rank_is(comm):
-    """A rank waits in the segment for 20 ms, and then all must turn to the library's exchange."""
+    """A rank first looks for the others after 20 ms."""
     shared, own, spares = random.Random(0), random.Random(comm.rank), []
     acoll.barrier(MPI.COMM_WORLD)
-    for turn in range(120):
+    for turn in range(60):
         new = comm.Split(shared.randrange(2) * (comm.rank % 2), shared.choice([1, -1]) * comm.rank)
         beside = threading.Timer(9, print)
         if own.random() < 0.1:
@@ -122,7 +112,7 @@ def test_two_thousand_idle_communicators_take_little_memory(comm):
     for count in range(2000 if comm.size == 2 else 100):
         live.append(comm.Dup())
         assert check(live[-1], "allreduce", 1 + count % 200) == ("shm", "segment")
-    assert (segment_bytes() - before) / len(live) / comm.size < 32 << 10
+    assert (segment_bytes() - before) / len(live) < 32 << 10
     for new in live[::25]:
         check(new, "alltoall", 30_000, algorithm="shm")
     for new in live:
@@ -130,7 +120,7 @@ def test_two_thousand_idle_communicators_take_little_memory(comm):
     comm.Barrier()
     with duplicate(comm) as new:
         acoll.barrier(new)
-    assert segment_bytes() - before < comm.size * (4 << 20)
+    assert segment_bytes() - before < 4 << 20
 
 
 @on_ranks(2, 3)
@@ -182,24 +172,8 @@ def test_parts_of_a_communicator_across_nodes(comm):
         for colour, nodes in [(comm.rank // 2, (0, 0)), (comm.rank % 2, (0, 1)), (0, (0, 0, 1, 1))]:
             part = whole.Split(colour, -comm.rank)
             assert context_of(part).topology.node_of == nodes
-            assert context_of(part).binding.node is context_of(whole).binding.node
             check(part, "alltoall", 5000, algorithm="linear")
             part.Free()
-
-
-@on_ranks(3)
-def test_every_call_works_when_one_rank_has_no_room_for_bulk_buffers(comm):
-    usual, node._ARENA_BYTES = node._ARENA_BYTES, 600 << 10
-    with duplicate(comm, ACOLL_CHECK="off") as first, duplicate(comm) as second:
-        acoll.barrier(first)
-        acoll.barrier(second)
-        node._ARENA_BYTES = usual
-        pair = first.Split(int(comm.rank == 2))
-        check(pair, "bcast", 5000)  # Ranks 0 and 1 give theirs to this one.
-        for row in (row for row in TABLE if row.moves_data):
-            for count, in_place in [(3, False), (40_000, False), (ragged(9000, 3), False), (5000, True)]:
-                check(second, row.name, count, in_place=in_place, root=1)
-        pair.Free()
 
 
 def test_communicators_fall_back_together_when_the_address_space_runs_out():

@@ -7,6 +7,7 @@ import functools
 import itertools
 import mmap
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,9 +21,8 @@ from launch import PATIENCE, TESTS, UNDER_ASAN, mpiexec
 from oracle import check, ran
 
 import acoll
-from acollpy.runtime import xpmem
 
-COUNT = 1 << 17
+COUNT, LIBRARY = 1 << 17, "libxpmem.so.0"
 
 
 def with_library(folder=None, **more):
@@ -35,9 +35,9 @@ def with_library(folder=None, **more):
 @pytest.fixture(scope="module")
 def double(tmp_path_factory):
     folder = tmp_path_factory.mktemp("xpmem")
-    flags = ["-O1", "-Wall", "-Werror", "-shared", "-fPIC", f"-Wl,-soname,{xpmem.LIBRARY}"]
+    flags = ["-O1", "-Wall", "-Werror", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}"]
     source = TESTS / "support/doubles/xpmem.c"
-    subprocess.run(["cc", *flags, "-o", folder / xpmem.LIBRARY, source], check=True, timeout=60)
+    subprocess.run(["cc", *flags, "-o", folder / LIBRARY, source], check=True, timeout=60)
     return with_library(folder, ACOLL_SINGLE_COPY="xpmem")
 
 
@@ -54,7 +54,7 @@ def job(ranks, scenes, env, folder="", **options):
 
 
 def counter(name):
-    return ctypes.c_int.in_dll(ctypes.CDLL(xpmem.LIBRARY), f"double_{name}").value
+    return ctypes.c_int.in_dll(ctypes.CDLL(LIBRARY), f"double_{name}").value
 
 
 def allreduce(comm, send, receive):
@@ -238,20 +238,23 @@ def real():
 
 
 def test_the_bindings_have_the_types_of_the_real_header(real):
-    """C refuses a second declaration of another type, and xpmem.h brings the first."""
-    functions = [line for line in xpmem.DECLARATIONS.splitlines() if not line.startswith("struct")]
+    """The header's functions must fit the fields that the engine calls them by."""
+    fields = re.search(r"struct xpmem_library {.*?};", (TESTS.parent / "cext/api.h").read_text(), re.DOTALL)[0]
     source = f"""
         #include <stddef.h>
         #include <xpmem.h>
-        typedef __s64 id;
-        _Static_assert(sizeof(id) == 8 && sizeof(struct xpmem_addr) == 16, "");
+        _Static_assert(sizeof(__s64) == 8 && sizeof(struct xpmem_addr) == 16, "");
         _Static_assert(offsetof(struct xpmem_addr, offset) == 8, "");
         _Static_assert(XPMEM_PERMIT_MODE == 1 && XPMEM_RDWR == 2 && XPMEM_MAXADDR_SIZE == (size_t)-1, "");
-        {" ".join(functions).replace("int64_t", "id")}
+        {fields.replace("int64_t", "__s64")}
+        struct xpmem_library all = {{xpmem_make, xpmem_remove, xpmem_get, xpmem_release, xpmem_attach, xpmem_detach}};
     """
-    assert len(list(filter(None, functions))) == len(xpmem.FUNCTIONS)
     subprocess.run(
-        ["cc", "-fsyntax-only", "-xc", f"-I{real}/include", "-"], input=source, text=True, check=True, timeout=60
+        ["cc", "-fsyntax-only", "-Werror", "-xc", f"-I{real}/include", "-"],
+        input=source,
+        text=True,
+        check=True,
+        timeout=60,
     )
 
 
