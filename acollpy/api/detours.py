@@ -23,11 +23,11 @@ from acollpy.runtime.selection import STAGING
 
 
 def by_library(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> object:
-    """A call of acoll's on an intercommunicator or an excluded one, or with an op that only the library has."""
+    """acoll's call on an intercommunicator or an excluded one, or with an op or GPU that only the library knows."""
     context, own = find(comm), comm.comm if isinstance(comm, Context) else comm
     if own is None:
         raise ValueError(f"this {call.collective} needs the MPI library, and no MPI launcher started the job")
-    call = call._replace(algorithm=None) if call.algorithm == STAGING else call
+    call = call._replace(algorithm=None) if (call.algorithm or "").startswith(STAGING) else call
     why = "intercommunicators and excluded ones go to the MPI library"
     why = "only the MPI library can apply this op to this datatype" if context else why
     if not nonblocking:
@@ -58,7 +58,7 @@ def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> o
         release()
         raise
     if _is_queued(context, call, found):
-        make = device_requests.after_posted_work(kept, lambda call: dispatch.run(context, call, views, found))
+        make = device_requests.after_posted_work(views, lambda call: dispatch.run(context, call, views, found))
         return _as_task(context, kept, make, release)
     release()
     if call.as_mpi and (lib.mpi_takes_gpu_memory() or not tasks.have_threads()):
@@ -89,8 +89,8 @@ def intercepted(comm: MPI.Comm, call: Arguments, nonblocking: bool) -> object:
         calls.drain(context)
         return make(call)
     kept, release = _kept(call)
-    if device_requests.is_on_device(call):
-        make = device_requests.after_posted_work(kept, make)
+    if any(views := prepared.cuda_views(call)):
+        make = device_requests.after_posted_work(views, make)
     elif not call.as_mpi:
         calls.describe(call, context.rank, context.size)  # Its refusal comes now.
     return _as_task(context, kept, make, release)

@@ -12,10 +12,9 @@ from acollpy.catalog.device import ON_DEVICE, SPINNING
 from acollpy.cuda import direct, driver, flagged, library, mirror, nccl, packing, staged, streams
 from acollpy.cuda.gpu import Gpu, keep_for_good
 from acollpy.cuda.job import Job, Unavailable
-from acollpy.cuda.prepared import Prepared, Views, is_in_place, prepare, views_of
+from acollpy.cuda.prepared import Prepared, Views, cuda_views, is_in_place, prepare
 from acollpy.cuda.streams import stream_of
 from acollpy.cuda.team import Team, team_of
-from acollpy.cuda.views import ForeignMemory
 from acollpy.model.arguments import Arguments
 from acollpy.model.collectives import InPlace, Shape
 from acollpy.model.errors import Error
@@ -59,14 +58,10 @@ class _Streams:
 
 def between_groups(call: Arguments, library_call: Callable[[Arguments], None]) -> None:
     """Make a call that only the library can."""
-    try:
-        sent, received = views_of(call)
-    except ForeignMemory:
-        sent = received = None
-    if sent is None and received is None:
-        library_call(call)
+    if any(views := cuda_views(call)):
+        mirror.run(call, *views, library_call)
     else:
-        mirror.run(call, sent, received, library_call)
+        library_call(call)
 
 
 def run(context: Context, call: Arguments, views: Views, found: Prepared | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mpi4py import MPI
 
 from acollpy.cuda.job import OPS
-from acollpy.cuda.views import View, view_of, with_arrays
+from acollpy.cuda.views import ForeignMemory, View, view_of, with_arrays
 from acollpy.model.arguments import Arguments, Buffer
 from acollpy.model.collectives import InPlace
 from acollpy.runtime.engine import calls
@@ -53,6 +53,14 @@ def is_in_place(call: Arguments) -> bool:
 def views_of(call: Arguments) -> Views:
     received = _view(call, call.rbuf, "buf" if call.row.in_place is InPlace.ALWAYS else "rbuf")
     return received if call.sbuf is call.rbuf else _view(call, call.sbuf, "sbuf"), received
+
+
+def cuda_views(call: Arguments) -> Views:
+    """None at all for a call with another maker's memory."""
+    try:
+        return views_of(call)
+    except ForeignMemory:
+        return None, None
 
 
 def _view(call: Arguments, buffer: Buffer, name: str) -> View | None:

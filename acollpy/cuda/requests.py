@@ -5,22 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from acollpy.cuda.mirror import Mirror
-from acollpy.cuda.prepared import Prepared, Views, views_of
+from acollpy.cuda.prepared import Prepared, Views
 from acollpy.cuda.streams import Mark
-from acollpy.cuda.views import ForeignMemory, View, with_arrays
+from acollpy.cuda.views import View, with_arrays
 from acollpy.model.arguments import Arguments
 
 
-def is_on_device(call: Arguments) -> bool:
-    try:
-        return any(views_of(call))
-    except ForeignMemory:
-        return False
-
-
-def after_posted_work(call: Arguments, make: Callable[[Arguments], None]) -> Callable[[Arguments], None]:
+def after_posted_work(views: Views, make: Callable[[Arguments], None]) -> Callable[[Arguments], None]:
     """`make` for a task: on a stream of its own, after the work that is queued now. It returns when the GPU is done."""
-    mark = Mark(call.sbuf, call.rbuf)
+    mark = Mark(*views)
 
     def run(call: Arguments) -> None:
         with mark.aside():

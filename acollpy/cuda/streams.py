@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from acollpy.cuda import driver
 from acollpy.cuda.gpu import Gpu
-from acollpy.cuda.views import View, view_of
+from acollpy.cuda.views import View
 
 
 class Mark:
-    """A nonblocking call's place: after the work that is now on its buffers' streams."""
+    """A nonblocking call's place: after the work that is now on its arrays' streams."""
 
-    def __init__(self, *buffers: object) -> None:
+    def __init__(self, *views: View | None) -> None:
         self._events: list[tuple[Gpu, int]] = []
-        for gpu, stream in {(view.gpu, stream_of(view)) for view in map(view_of, buffers) if view}:
+        for gpu, stream in {(view.gpu, stream_of(view)) for view in views if view}:
             with gpu:
                 self._events.append((gpu, gpu.events.take()))
                 driver.call("cuEventRecord", self._events[-1][1], stream)

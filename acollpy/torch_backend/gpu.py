@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from acollpy.cuda.streams import Mark, stream_of
-from acollpy.cuda.views import view_of
+from acollpy.cuda.views import View, view_of
 
 Job = Callable[[], object]
 
 
-def _probe(device: torch.device) -> torch.Tensor:
+def _probe(device: torch.device) -> View:
     """It stands for the device's current stream. A call's own tensors may be sparse or empty."""
-    return torch.empty(1, device=device)
+    view = view_of(torch.empty(1, device=device))
+    assert view
+    return view
 
 
 @contextlib.contextmanager
 def _on_acolls_streams(devices: Sequence[torch.device], bridged: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for device in devices:
-            view = view_of(_probe(device))
-            assert view
             theirs = torch.cuda.current_stream(device)
-            ours = torch.cuda.ExternalStream(stream_of(view), device)  # type: ignore[no-untyped-call]
+            ours = torch.cuda.ExternalStream(stream_of(_probe(device)), device)  # type: ignore[no-untyped-call]
             if bridged:
                 ours.wait_stream(theirs)
                 stack.callback(ours.synchronize)

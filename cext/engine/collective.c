@@ -55,19 +55,16 @@ static bool may_pass(const struct context *context, const struct prepared *p, co
 
 static bool is_on_gpu(const struct prepared *p) {
     bool found = false;
-    for (int k = 0; k < 2 && p->arguments.as_mpi && !p->arguments.on_host && !found; k++)
+    for (int k = 0; k < 2 && !p->arguments.on_host && !found; k++)
         found = p->touches[k].end && machine_has_gpu_runtime() && !machine_can_read((void *)p->touches[k].start);
     return found;
 }
 
 /* Where a rank may pass a GPU's memory, a node's ranks ask each other. Across nodes that would cost too much. */
-static bool avoid_gpus(struct context *context, const struct prepared *p, const struct choice **choice) {
-    bool found = context_spans_nodes(context) ? p->arguments.as_mpi : is_on_gpu(p);
-    if (!context_spans_nodes(context) && !(dispatch_open(context, &p->call, *choice) && compare_flags(context, &found)))
-        return false;
-    if (found)
-        *choice = NULL;
-    return true;
+static bool find_gpus(struct context *context, const struct prepared *p, const struct choice *choice, bool *found) {
+    bool spans = context_spans_nodes(context);
+    *found = (spans && p->arguments.as_mpi) || is_on_gpu(p);
+    return spans || context->size == 1 || (dispatch_open(context, &p->call, choice) && compare_flags(context, found));
 }
 
 static enum outcome pass(struct communicator *communicator, const struct prepared *p) {
@@ -80,12 +77,12 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
     const struct choice *choice = *chosen = choice_find(communicator, &p->question, false);
     if (!choice)
         return OUTCOME_ERROR;
+    bool on_gpus = false;
     if (communicator->has_gpus && p->call.op != OP_OTHER && p->call.collective != BARRIER &&
-        !avoid_gpus(context, p, &choice))
+        !find_gpus(context, p, choice, &on_gpus))
         return words_for_failure(context);
-    if (!choice && p->arguments.as_mpi)
+    if (on_gpus)
         return pass(communicator, p);
-    choice = choice ? choice : choice_of_library(&(struct question){.collective = p->call.collective});
     /* In a turn, or beside one, the library gets the call on the context's own communicator. */
     bool passes = may_pass(context, p, choice) &&
                   (p->call.op == OP_OTHER || !(context->nonblocking || context->status.mixes_forms));
@@ -279,12 +276,12 @@ static bool prepare_to_post(struct communicator *communicator, const struct ques
 HOT enum outcome collective_post(struct communicator *communicator, struct posted *posted, mpi_handle *handle) {
     struct context *context = &communicator->context;
     struct prepared *p = &posted->prepared;
-    bool as_mpi = p->arguments.as_mpi, own_op = p->call.op == OP_OTHER;
+    bool as_mpi = p->arguments.as_mpi, must_pass = p->call.op == OP_OTHER || (!as_mpi && is_on_gpu(p));
     if (communicator->standing == STANDING_LIBRARY || (as_mpi && context->size == 1))
         return pass(communicator, p);
-    if (!own_op && (context->size == 1 || queue_is_mine(&communicator->queue)))
+    if (!must_pass && (context->size == 1 || queue_is_mine(&communicator->queue)))
         return run_at_once(communicator, posted, handle);
-    bool ordered = needs_order(communicator, &p->question);
+    bool ordered = !must_pass && needs_order(communicator, &p->question);
     if (!prepare_to_post(communicator, &p->question, ordered))
         return OUTCOME_ERROR;
     if (ordered && !communicator->threads && !(as_mpi && communicator->has_gpus))
@@ -294,14 +291,14 @@ HOT enum outcome collective_post(struct communicator *communicator, struct poste
     posted->request.run = run_posted;
     posted->request.slow = p->moved >= SLOW_FROM;
     memcpy(posted->request.touches, p->touches, sizeof p->touches);
-    if (takes_its_turn(communicator, posted->choice, p->call.op, as_mpi))
+    if (!must_pass && takes_its_turn(communicator, posted->choice, p->call.op, as_mpi))
         return submit(communicator, posted, handle);
-    if (as_mpi && p->call.op != OP_AVG && !element_is_half(p->call.element))
+    if (as_mpi && p->call.op != OP_AVG && (!element_is_half(p->call.element) || communicator->has_gpus || is_on_gpu(p)))
         return pass(communicator, p);
     /* The library would run them side by side. And it takes several calls for a huge one, which can't wait. */
     if (queue_touches(&communicator->queue, &posted->request) && !queue_drain(&communicator->queue, &context->status))
         return OUTCOME_ERROR;
-    if (own_op)
+    if (must_pass)
         return pass(communicator, p);
     bool huge = p->question.nbytes * (size_t)context->size > MPI_PIECE;
     if (!detach(communicator, posted) || !submit(communicator, posted, handle))

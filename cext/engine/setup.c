@@ -175,7 +175,7 @@ static void read_tickets(struct setup *setup) {
     for (const struct ticket *ticket = setup->tickets; ticket < own; ticket++) {
         communicator->has_python &= ticket->has_python;
         communicator->threads &= ticket->threads;
-        communicator->has_gpus |= ticket->has_gpus && context->size > 1;
+        communicator->has_gpus |= ticket->has_gpus;
         rivals += ticket->kernel == own->kernel;
         on_same_cpus += ticket->kernel == own->kernel && ticket->cpus == own->cpus;
         if (context->node_of[ticket - setup->tickets] == context->node_of[context->rank])

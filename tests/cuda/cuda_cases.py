@@ -25,6 +25,7 @@ import acoll
 from acollpy.cuda import direct, driver, staged
 from acollpy.model.collectives import TABLE
 from acollpy.model.reference import Layout
+from acollpy.runtime import engine
 
 cupy = cuda_kit.cupy_on(MPI.COMM_WORLD.rank)
 COLLECTIVES = ("allreduce", "allgather", "alltoall", "reduce_scatter_block", "bcast")
@@ -462,6 +463,18 @@ def kernels_on_two_streams_run_in_one_order(comm, names):
                 acoll.allreduce(other, x, x, algorithm=name)
         for stream in streams[:: -1 if comm.rank else 1]:
             stream.synchronize()
+
+
+def a_nonblocking_calls_arguments_are_read_once(comm):
+    x = OnlyDlpack(cupy.asarray(np.ones(4, np.float32)))
+    acoll.allreduce(comm, None, x)
+    with (
+        mock.patch.object(x, "__dlpack__", wraps=x.__dlpack__) as exports,
+        mock.patch.object(engine.calls, "describe", wraps=engine.calls.describe) as readings,
+    ):
+        acoll.iallreduce(comm, None, [x, 3, MPI.FLOAT]).wait()
+    assert (exports.call_count, readings.call_count) == (1, 1)
+    assert x.get().tolist() == [comm.size**2] * 3 + [comm.size]
 
 
 def mpis_nonblocking_calls_may_be_posted_in_any_order(comm):

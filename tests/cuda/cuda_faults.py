@@ -54,6 +54,13 @@ def a_cuda_aware_library_gets_device_pointers(comm):
     for collective in COLLECTIVES:
         for in_place in (False, True):
             check(comm, collective, 1001, "float32", "mpi", in_place=in_place)
+    with duplicate(comm, MV2_USE_CUDA=1, ACOLL_TIMEOUT=60) as other:  # New settings make the engine ask again.
+        cuda_cases.ranks_may_mix_host_and_device_buffers(other)
+        x = cupy.asarray(np.ones(4, np.float32)) if comm.rank else np.ones(4, np.float32)
+        acoll.wrap(other).Allreduce(MPI.IN_PLACE, x)
+        memory = MPI.buffer.fromaddress(x.data.ptr, x.nbytes) if comm.rank else x
+        acoll.wrap(other).Iallreduce(MPI.IN_PLACE, [memory, MPI.FLOAT]).Wait()
+        assert ((x.get() if comm.rank else x) == comm.size**2).all()
 
 
 def staging_needs_no_cupy_and_says_once_what_is_missing(comm):

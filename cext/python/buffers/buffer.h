@@ -13,6 +13,7 @@ struct buffer {
     struct items *parts;  /* one, or in the v and w forms one per rank */
     int part_count;
     bool bare;                /* no datatype was given */
+    bool raw;                 /* an MPI.buffer, which may have any address */
     bool strided;             /* until buffer_follow_strides, the parts are those of a contiguous copy */
     struct items whole;       /* the one part */
     struct datatype own;      /* of the array's elements */
@@ -26,7 +27,7 @@ static inline void buffer_init(struct buffer *buffer, const char *name, bool wri
     buffer->array = NULL;
     buffer->parts = &buffer->whole;
     buffer->part_count = 0;
-    buffer->strided = false;
+    buffer->strided = buffer->raw = false;
     buffer->outline = NULL;
 }
 

@@ -39,6 +39,7 @@ enum reading buffer_open(struct buffer *buffer, PyObject *memory, bool bare, boo
     if (!bare && (memory == Py_None || memory == py.bottom))
         return READING_OK;
     enum reading reading = view_array(memory, buffer->name, &buffer->array);
+    buffer->raw = memory != (PyObject *)buffer->array && PyObject_TypeCheck(memory, py.raw_buffer_type);
     return reading == READING_OK ? buffer_open_array(buffer, alone, &count) : reading;
 }
 

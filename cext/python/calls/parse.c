@@ -104,7 +104,7 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     struct buffer *send = &buffers->send, *receive = &buffers->receive;
     PyObject *sbuf = given->sbuf, *rbuf = given->rbuf;
     enum reading reading;
-    *a = (struct arguments){collective, .as_mpi = given->as_mpi, .on_host = true};
+    *a = (struct arguments){collective, .as_mpi = given->as_mpi};
     buffer_init(send, "sbuf", false);
     buffer_init(receive, row->in_place == IN_PLACE_ALWAYS ? "buf" : "rbuf", true);
     buffers->slices = NULL;
@@ -124,6 +124,7 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     if ((reading = read_side(receive, rbuf, output, size)) != READING_OK ||
         (reading = read_side(send, shares ? NULL : sbuf, row->input, size)) != READING_OK)
         return reading;
+    a->on_host = !send->raw && !receive->raw;
     const struct buffer *source = send->part_count ? send : receive;
     int element = row->reduces ? source->whole.type->element : TYPE_OTHER;
     if (row->reduces && rbuf && receive->whole.type->element != element)
