@@ -141,3 +141,6 @@ bool context_fail_with(struct context *context, const struct failure *failure);
 bool context_fail_mismatch(struct context *context, int rank, const struct signature *theirs);
 bool context_fail_pair(struct context *context, int sender, size_t sent, int receiver, size_t expected);
 bool context_fail_after(struct context *context, int member); /* whose `failed` is set */
+
+/* Set when a context that spans nodes breaks, since its peers may never receive what it has sent. */
+extern _Atomic bool context_left_messages;

@@ -3,10 +3,14 @@
 
 #include "core/context.h"
 
+_Atomic bool context_left_messages;
+
 bool context_fail_with(struct context *context, const struct failure *failure) {
     if (context->status.failure.fault)
         return false;
     context->status.failure = *failure;
+    if (context->addresses)
+        context_left_messages = true;
     if (!failure->call)
         context->status.failure.call = context->status.calls;
     if (context->mine) {

@@ -15,6 +15,8 @@ static int returned_count, used = 1;
 
 HOT void network_offer(struct access *access) {
     pthread_mutex_lock(&lock);
+    if (atomic_exchange(&context_left_messages, false))
+        kept = NULL; /* A peer that saw no failure uses its tags again. Freeing would let the library do the like. */
     access->tag = returned_count ? returned[--returned_count] : used < PAIRS ? 2 * used++ : NO_TAG;
     if ((access->network = access->tag == NO_TAG ? NULL : kept))
         kept->holders++;
