@@ -48,3 +48,13 @@ def is_read_as_by_pickle(stream):
         return False
     assert describe(ours) == describe(_OnlyMakers(io.BytesIO(stream)).load()), stream
     return True
+
+
+def damaged(rng, stream, donor):
+    """In one or two places, a few bytes give way to a random one or to a piece of `donor`."""
+    stream = bytearray(stream)
+    for _ in range(rng.randint(1, 2)):
+        at, source = rng.randint(0, len(stream)), rng.randrange(len(donor))
+        piece = donor[source : source + rng.randrange(rng.choice((4, 4, 80)))]
+        stream[at : at + rng.randrange(3)] = rng.choice((rng.randbytes(1), piece))
+    return bytes(stream)

@@ -10,7 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from launch import on_ranks
-from messages.streams import LONGEST, REFUSED, is_read_as_by_pickle, read, sent
+from messages.streams import LONGEST, REFUSED, damaged, is_read_as_by_pickle, read, sent
 from mpi4py import MPI
 from objects import samples
 from objects.samples import describe
@@ -84,15 +84,7 @@ def test_damaged_streams_are_read_alike_or_refused(comm):
     arrays = [np.ones((2, 1), "f", order="F"), samples.frozen(np.ones(2, "B")), np.int16(3), np.ones(0)]
     streams = [sent(thing) for thing in (arrays, [text, {text: (1, 2.0, 3j)}, (2**40, b"b", None, [], 300)], arrays[0])]
     assert all(read(stream[:end]) is REFUSED for stream in streams for end in range(len(stream)))
-    accepted = 0
-    for _ in range(SEEDS * 50):
-        stream = bytearray(rng.choice(streams))
-        for _ in range(rng.randint(1, 2)):
-            at, source = rng.randrange(len(stream)), rng.randrange(len(stream))
-            stream[at : at + rng.randrange(3)] = rng.choice(
-                [rng.randbytes(1), stream[source : source + rng.randrange(4)]]
-            )
-        accepted += is_read_as_by_pickle(bytes(stream))
+    accepted = sum(is_read_as_by_pickle(damaged(rng, *rng.choices(streams, k=2))) for _ in range(SEEDS * 50))
     assert accepted > SEEDS
 
 

@@ -183,7 +183,7 @@ static PyObject *get_string(struct reader *source, bool is_str) {
     const char *start = get_text(source, is_str, &bytes);
     if (!start || bytes >= UNFRAMED_BYTES)
         return NULL;
-    return (is_str ? PyUnicode_FromStringAndSize : PyBytes_FromStringAndSize)(start, (Py_ssize_t)bytes);
+    return (is_str ? PyUnicode_FromStringAndSize : new_bytes)(start, (Py_ssize_t)bytes);
 }
 
 /* These two take their items off the stack. */

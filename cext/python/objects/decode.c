@@ -98,7 +98,7 @@ static inline PyObject *get_tagged(struct reader *reader, int tag, int depth) {
     case TAG_STR:
         return get_text(reader, PyUnicode_FromStringAndSize);
     case TAG_BYTES:
-        return get_text(reader, PyBytes_FromStringAndSize);
+        return get_text(reader, new_bytes);
     case TAG_BYTES | TAG_IN_PART:
         return (part = take_part(reader)) ? Py_NewRef(part->owner) : NULL;
     case TAG_TUPLE:

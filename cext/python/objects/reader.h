@@ -53,3 +53,11 @@ static inline bool get_numbers(struct reader *reader, int tag, struct numbers *n
     const struct part *part = take_part(reader);
     return part && (numbers->start = part->start) && part->entry.bytes == numbers->bytes;
 }
+
+/* As pickle makes them, which is anew even for a single byte. */
+static inline PyObject *new_bytes(const char *start, Py_ssize_t length) {
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, length);
+    if (bytes)
+        memcpy(PyBytes_AsString(bytes), start, (size_t)length);
+    return bytes;
+}
