@@ -132,5 +132,5 @@ def _give_up(reason: str) -> bool:
     if not (MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.Get_rank()):
         versions = f"mpi4py {mpi4py.__version__} on Python {sys.version.split()[0]}"
         with contextlib.suppress(OSError, ValueError):
-            print(f"acoll: can't speed up {versions}: {reason}. Its calls go to the MPI library.", file=sys.stderr)
+            print(f"acoll: can't speed up {versions}: {reason}. Its methods stay as they are.", file=sys.stderr)
     return False
