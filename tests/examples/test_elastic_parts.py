@@ -52,6 +52,7 @@ def test_any_changed_byte_and_any_cut_names_the_file_and_the_chunk(tmp_path, com
         offset = max(offset for offset in offsets if offset <= place)
         changed = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
         for damaged in [changed] if place == offset else [changed, whole[:place]]:
+            path.unlink()  # Overwriting would wait for the disk.
             path.write_bytes(damaged)
             with pytest.raises(recordio.DamagedChunk, match=f"some.recordio: the chunk at offset {offset} "):
                 read_all(path)

@@ -63,7 +63,7 @@ def outcome(job):
 
 
 def case(job, *more):
-    return pytest.param(job, *more, marks=[pytest.mark.slow] * (job != "mpiexec"))
+    return pytest.param(job, *more, marks=[pytest.mark.slow] * (job not in ("mpiexec", "torchrun")))
 
 
 @pytest.mark.parametrize(("job", "scenario"), [case(job, scenario) for job in JOBS for scenario in JOBS[job][1]])

@@ -135,7 +135,7 @@ def a_future_does_not_wait_for_later_calls():
 def a_plain_call_is_no_task():
     from acollpy.runtime.engine import calls
 
-    with mock.patch.object(calls, "post_task", side_effect=AssertionError):
+    with mock.patch.object(calls, "post_turn", side_effect=AssertionError):
         dist.all_reduce(out := torch.ones(3), async_op=True).wait()
     assert out[0] == dist.get_world_size()
 
@@ -154,7 +154,7 @@ def ranks_may_start_a_call_differently():
     for settings in ({"ACOLL_ALGORITHM": "allreduce=mpi"}, {"ACOLL_RANKS_PER_NODE": str(n - 1)}):
         with mock.patch.dict(os.environ, settings):
             group = dist.new_group()
-        assert group._context.status.network
+        assert group._context.status.own_comm
         tensors, works = [torch.full([4], 1.0 + k)[:: 1 + (me + k) % 2][:2] for k in range(6)], []
         for k, tensor in enumerate(tensors):
             works.append(dist.all_reduce(tensor, group=group, async_op=(me + k) % 3 > 0))
