@@ -1,33 +1,42 @@
-"""Measure every figure of docs/performance.md, and write it there. Run it on an idle machine: make figures"""
+"""Measure the figures of the manual and the README, and write them there. Run it on an idle machine: make figures
+
+docs/performance.md is written whole: each section's docstring, and then its figures. A section that isn't run keeps
+those that it has. The README gets docs/libraries.svg, and what lies between <!-- gains --> and <!-- end -->.
+"""
 
 import argparse
+import importlib
+import inspect
 import json
 import os
 import re
 import shlex
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from acollpy.base import machine
 from acollpy.base.text import format_size
-from acollpy.bench import results
-from acollpy.model.collectives import TABLE
+from acollpy.bench import comparison, results
+from acollpy.model.collectives import COLLECTIVES
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE = ROOT / "docs/performance.md"
-OPEN_MPI = "Open MPI"
-BOUND = {OPEN_MPI: "--bind-to core", "MPICH": "-bind-to core", "Intel MPI": "-genv I_MPI_PIN_DOMAIN core"}
-CROWDED = "--oversubscribe --bind-to none"
-TCP = f"{CROWDED} --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo -x ACOLL_RANKS_PER_NODE=1"
+PAGE, PLOT, README = ROOT / "docs/performance.md", ROOT / "docs/libraries.svg", ROOT / "README.md"
+OPEN_MPI, INTEL = "Open MPI", "Intel MPI"
+BOUND = {OPEN_MPI: "--bind-to core", "MPICH": "-bind-to core", INTEL: "-genv I_MPI_PIN_DOMAIN core"}
+CROWDED = "mpiexec --oversubscribe --bind-to none"
 MAIN = ("alltoall", "allreduce")
+# By size: each candidate's speed-up under its name, and its time under "NAME us".
+Race = dict[int, dict[str, float]]
 
 # By library, the folder with its python and mpiexec.
-folders: dict[str, Path] = {}
+folders = dict(zip(BOUND, (ROOT / f".venv{name}/bin" for name in ("", "-mpich", "-impi-rt")), strict=True))
 sections: dict[str, Callable[[], str]] = {}
 
 
@@ -37,25 +46,34 @@ def section(function: Callable[[], str]) -> Callable[[], str]:
 
 
 def shell(command: str, library: str = OPEN_MPI) -> str:
+    if not (folders[library] / "mpiexec").exists():
+        sys.exit(f"{folders[library]} has no mpiexec of {library}: see --folders")
     path = os.pathsep.join([str(folders[library]), os.environ["PATH"]])
     options: dict[str, Any] = {"cwd": ROOT, "env": os.environ | {"PATH": path}, "text": True, "timeout": 900}
-    return str(subprocess.check_output(shlex.split(command), **options))
+    return str(subprocess.check_output(shlex.split(command), stdin=subprocess.DEVNULL, **options)).rstrip()
 
 
-def launch(program: str, library: str = OPEN_MPI, ranks: int = 2, flags: str | None = None) -> str:
-    return shell(f"mpiexec {BOUND[library] if flags is None else flags} -n {ranks} python {program}", library)
+def launch(program: str, library: str = OPEN_MPI, ranks: int = 2, launcher: str = "") -> str:
+    return shell(f"{launcher or f'mpiexec {BOUND[library]}'} -n {ranks} python {program}", library)
 
 
-def race(arguments: str, jobs: int = 3, **where: Any) -> list[dict[str, Any]]:
-    """The rows of back_to_back.py, with the median over several jobs, since each job's arrays lie differently."""
-    outputs = [launch(f"benchmarks/back_to_back.py --json {arguments}", **where) for _ in range(jobs)]
-    rows = []
-    for same in zip(*([json.loads(line) for line in output.splitlines()] for output in outputs), strict=True):
-        row = dict(same[0])
-        for name in row.pop("results"):
-            row[f"{name} us"], row[name] = (statistics.median(r["results"][name][k] for r in same) for k in (0, 1))
-        rows.append(row)
-    return rows
+def race(names: Iterable[str], flags: str = "", jobs: int = 1, **where: Any) -> dict[str, Race]:
+    """back_to_back.py, by collective. Each job's arrays lie differently, so several give the median."""
+    found: dict[tuple[str, int, str], list[list[float]]] = defaultdict(list)
+    for _ in range(jobs):
+        output = launch(f"benchmarks/back_to_back.py {' '.join(names)} --json --turns 5 {flags}", **where)
+        for row in map(json.loads, output.splitlines()):
+            for who, pair in row["results"].items():
+                found[row["collective"], row["bytes"], who].append(pair)
+    races: dict[str, Race] = defaultdict(lambda: defaultdict(dict))
+    for (name, size, who), pairs in found.items():
+        races[name][size][f"{who} us"], races[name][size][who] = map(statistics.median, zip(*pairs, strict=True))
+    return races
+
+
+def whole(arguments: str) -> str:
+    launcher = f"mpiexec {BOUND[OPEN_MPI]} -n 2"
+    return shell(f"python benchmarks/whole_programs.py {arguments} --turns 12 --launcher '{launcher}'")
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
@@ -67,185 +85,260 @@ def number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def ratios(named: dict[str, list[dict[str, Any]]], title: str = "") -> str:
-    """A line of speed-ups for each race."""
-    sizes = [format_size(row["bytes"]) for row in next(iter(named.values()))]
-    lines = ([row["acoll"] for row in rows] for rows in named.values())
-    cells = ([*map(number, line), f"**{number(statistics.geometric_mean(line))}**"] for line in lines)
-    return table([title, *sizes, "mean"], ([name, *line] for name, line in zip(named, cells, strict=True)))
+def ratios(races: dict[str, Race]) -> str:
+    """A line of speed-ups for each race, and below them a barrier's, which has no size."""
+    lines = {name: [row["acoll"] for row in rows.values()] for name, rows in races.items() if name != "barrier"}
+    body = (
+        [name, *map(number, line), f"**{number(statistics.geometric_mean(line))}**"] for name, line in lines.items()
+    )
+    barrier = f"\n\nbarrier: {number(races['barrier'][0]['acoll'])}." if "barrier" in races else ""
+    return table(["speed-up", *map(format_size, races[next(iter(lines))]), "mean"], body) + barrier
 
 
 def verbatim(text: str) -> str:
-    return f"```\n{text.rstrip()}\n```"
+    return f"```\n{text}\n```"
+
+
+def marked(name: str, text: str) -> str:
+    return f"<!-- {name} -->\n{text}\n<!-- end -->"
 
 
 @section
 def hardware() -> str:
+    """# Performance
+
+    A speed-up is the time without acoll over the time with it. The two take turns, each turn is timed on the slowest
+    rank, and the results are checked. Means are geometric. Unless a section says otherwise, there are 2 ranks bound to
+    cores on Open MPI, with the built-in table.
+
+    `make figures` writes this page, and `SECTIONS=` picks parts of it. The scripts are in `benchmarks/`. All figures
+    come from one virtual machine on a shared host, where single ratios move by a quarter from run to run:
+    """
     ask = "python -c 'from acollpy.base import machine; print(machine.mpi_name())'"
-    libraries = ", ".join(shell(ask, library).strip() for library in folders)
+    libraries = ", ".join(shell(ask, library) for library in folders)
     model = re.findall(r"^(?:cpu )?(family|model)\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:2]
     return f"{machine.cpu_name()} ({', '.join(map(' '.join, model))}), {os.cpu_count()} cores; {libraries}."
 
 
-def whole(arguments: str) -> str:
-    return shell(f"python benchmarks/whole_programs.py {arguments} --launcher 'mpiexec {BOUND[OPEN_MPI]} -n 2'").strip()
-
-
 @section
 def programs() -> str:
-    return whole("programs --start-up")
+    """## Whole programs
+
+    `whole_programs.py programs` runs unchanged programs under `python` and under `acoll run`. Three jobs stay alive and
+    take turns of 30 ms; the control is a second plain job, and shows the noise. The largest gains come from the
+    lower-case methods, where acoll replaces pickle.
+    """
+    text = whole("programs")
+    *each, (_, mean) = re.findall(r"^\| (.+?) \|.* \*\*([\d.]+)\*\* ", text, re.MULTILINE)
+    *others, least = sorted(each, key=lambda row: -float(row[1]))
+    rows = [*others[:3], (f"**mean of all {len(each)}**", f"**{mean}**"), (f"least: {least[0]}", least[1])]
+    rows[0] = (f"best: {rows[0][0]}", rows[0][1])
+    summary = table(["unchanged programs, 2 ranks on Open MPI", "speed-up"], rows)
+    before, start, rest = README.read_text().partition("<!-- gains -->")
+    if start:
+        README.write_text(before + marked("gains", summary) + rest.partition("<!-- end -->")[2])
+    else:
+        print(f"{README} has no <!-- gains --> for this:\n{summary}", file=sys.stderr)
+    return text
 
 
 @section
 def calls() -> str:
-    return whole("calls").replace("one step of", "call")
+    """## Python objects, requests and communicators
+
+    `whole_programs.py calls --start-up`.
+    """
+    return whole("calls --start-up")
+
+
+@section
+def messages() -> str:
+    """## Messages
+
+    `whole_programs.py messages`. The MPI library carries them on both sides.
+    """
+    return whole("messages")
+
+
+@section
+def compiled() -> str:
+    """## Compiled callers
+
+    `whole_programs.py compiled`: loops in C, in a library that the program loads.
+    """
+    return whole("compiled")
+
+
+@section
+def imb() -> str:
+    """## Intel's benchmark
+
+    `acoll osu COLLECTIVE --compare -m 8:2M`: the unchanged `IMB-MPI1` on Intel MPI, the median of three runs each.
+    """
+    races: dict[str, Race] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in MAIN:
+            flags = f"-m 8:2M --suite imb --path {folders[INTEL]} --launcher 'mpiexec {BOUND[INTEL]}'"
+            shell(f"python -m acoll osu {name} --compare {flags} --json {folder}/rows.json", INTEL)
+            pairs = comparison.pairs(results.load(Path(folder, "rows.json")).measurements)
+            races[name] = {ours.bytes: {"acoll": theirs.avg_us / ours.avg_us} for theirs, ours in pairs[::3]}
+    return ratios(races)
 
 
 @section
 def libraries() -> str:
-    named = {f"{name}, {library}": race(name, library=library) for name in MAIN for library in folders}
-    times = [
-        [f"{name}, {who}", *(number(row[f"{who} us"]) for row in named[f"{name}, {OPEN_MPI}"])]
-        for name in MAIN
-        for who in ("mpi4py", "acoll")
-    ]
-    sizes = [format_size(row["bytes"]) for row in next(iter(named.values()))]
-    return f"{ratios(named, 'speed-up')}\n\n{table(['µs on Open MPI', *sizes], times)}"
+    """## Single calls beside the three libraries
+
+    `back_to_back.py alltoall allreduce`, the median of three jobs. acoll and mpi4py run in one job, on the same float32
+    arrays. For alltoall the size is the block per peer. In a long alltoall the copies are almost all of the time, and
+    the libraries also make just one.
+    """
+    found = {library: race(MAIN, jobs=3, library=library) for library in folders}
+    plot(found)
+    picture = f"![Time per call of acoll and of the three libraries]({PLOT.name})"
+    return f"{picture}\n\n" + ratios({f"{name}, {library}": found[library][name] for name in MAIN for library in found})
+
+
+def plot(found: dict[str, dict[str, Race]]) -> None:
+    """acoll's line is the median of its times beside the three libraries, and its band their range."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "acoll", "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style):
+        figure = Figure(figsize=(9, 3.4), layout="constrained")
+        for name, axes in zip(MAIN, figure.subplots(1, len(MAIN), sharey=True), strict=True):
+            sizes = list(found[OPEN_MPI][name])
+            for library, colour, marker in zip(found, ("#d55e00", "#009e73", "#777777"), "s^D", strict=True):
+                theirs = [row["mpi4py us"] for row in found[library][name].values()]
+                axes.loglog(sizes, theirs, color=colour, marker=marker, markersize=4, linewidth=1.2, label=library)
+            low, middle, high = zip(
+                *(sorted(r[name][n]["acoll us"] for r in found.values()) for n in sizes), strict=True
+            )
+            axes.fill_between(sizes, low, high, color="#0050c8", alpha=0.2, linewidth=0)
+            axes.loglog(sizes, middle, color="#0050c8", marker="o", markersize=4, linewidth=2.4, label="acoll")
+            axes.set_xticks(sizes[::2], map(format_size, sizes[::2]))
+            axes.minorticks_off()
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.grid(color="#e6e6e6")
+            axes.set_title(f"{name.capitalize()} from Python, 2 ranks", loc="left")
+        figure.axes[0].set_ylabel("µs per call")
+        figure.axes[0].legend(frameon=False)
+        figure.savefig(PLOT, metadata={"Date": None})
 
 
 @section
 def collectives() -> str:
-    names = [row.name for row in TABLE if row.moves_data and row.name not in MAIN]
-    (barrier,) = race("barrier", 1)
-    return f"{ratios({name: race(name, 1) for name in names})}\n\nbarrier: {number(barrier['acoll'])}."
+    """## The other collectives
+
+    The same script, in one job. The v and w forms have equal contiguous blocks.
+    """
+    return ratios(race([name for name in COLLECTIVES if name not in MAIN], "--sizes 8 4K 32K 256K 2M"))
 
 
 @section
 def shared() -> str:
-    named = {name: race(f"{name} --shared --copy", 1) for name in MAIN}
-    beside = [[name, *(number(row["acoll us"] / row["copy us"]) for row in rows[-3:])] for name, rows in named.items()]
-    sizes = [format_size(row["bytes"]) for row in named[MAIN[0]][-3:]]
-    return f"{ratios(named, 'speed-up')}\n\n{table(['time over that of one local copy', *sizes], beside)}"
+    """## Shared arrays
 
-
-@section
-def habits() -> str:
-    lines = {}
-    for name in MAIN:
-        for flags in ("--rewrite", "-T mpi_double --rewrite -l"):
-            with tempfile.TemporaryDirectory() as folder:
-                launch(f"-m acoll bench {name} --compare -m 24:6M {flags} --json {folder}/rows.json")
-                rows = results.load(Path(folder, "rows.json")).measurements
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            every = [(ours.bytes, (theirs.p50_us or 0) / (ours.p50_us or 1)) for ours, theirs in pairs]
-            lines[f"{name} `{flags}`" if flags else name] = every
-    sizes = [format_size(size) for size, _ in next(iter(lines.values()))[::3]]
-    body = (
-        [name, *(number(ratio) for _, ratio in every[::3]), number(min(ratio for _, ratio in every))]
-        for name, every in lines.items()
+    `back_to_back.py --shared --copy`: acoll has arrays from `acoll.empty`, and mpi4py ordinary ones. The local copy is
+    `numpy.copyto` from the input to the output, on both ranks at once.
+    """
+    races = race(MAIN, "--shared --copy")
+    sizes = list(races[MAIN[0]])[-3:]
+    beside = (
+        [name, *(number(rows[n]["acoll us"] / rows[n]["copy us"]) for n in sizes)] for name, rows in races.items()
     )
-    return table(["speed-up", *sizes, "least of all 19 sizes"], body)
+    return f"{ratios(races)}\n\n{table(['time over that of one local copy', *map(format_size, sizes)], beside)}"
 
 
 @section
 def crowded() -> str:
-    arguments = "--sizes 8 512 4K 32K 256K --turns 5"
-    return ratios(
-        {
-            f"{name}, {n} ranks": race(f"{name} {arguments}", 1, ranks=n, flags=CROWDED)
-            for name in MAIN
-            for n in (4, 8, 32)
-        }
-    )
+    """## More ranks than cores
+
+    `back_to_back.py` under `mpiexec --oversubscribe --bind-to none`, so that Open MPI yields when idle.
+    """
+    found = {ranks: race(MAIN, "--sizes 8 512 4K 32K 256K", ranks=ranks, launcher=CROWDED) for ranks in (4, 16)}
+    return ratios({f"{name}, {ranks} ranks": found[ranks][name] for name in MAIN for ranks in found})
 
 
 @section
-def network() -> str:
-    arguments = "--sizes 8 128 1K 4K 32K --turns 21"
-    named = {f"{name}, 32 ranks": race(f"{name} {arguments}", 1, ranks=32, flags=TCP) for name in MAIN}
-    chosen = ", ".join(f"`{row['algorithm']}` at {format_size(row['bytes'])}" for row in named["alltoall, 32 ranks"])
-    return f"{ratios(named)}\n\nFor alltoall on 32 ranks the table chose {chosen}."
+def hosts() -> str:
+    """## Several hosts
+
+    `back_to_back.py` on 2 hosts of 4 ranks. The hosts are namespaces of one machine, with shared memory within each and
+    TCP between them. The ranks share its cores, so this measures the work of all ranks, and not a network's latency.
+    """
+    sys.path.append(str(ROOT / "tests/support"))
+    several = importlib.import_module("hosts")
+    if reason := several.obstacle():
+        sys.exit(reason)
+    names = (*MAIN, "allgather", "bcast", "reduce", "gather", "scatter", "reduce_scatter_block", "barrier")
+    launcher = shlex.join(several.launcher(str(folders[OPEN_MPI] / "mpiexec"), OPEN_MPI, [4, 4]))
+    return ratios(race(names, "--sizes 32 4K 32K 256K --turns 9", ranks=8, launcher=launcher))
 
 
 @section
 def growth() -> str:
-    rows = [json.loads(launch("benchmarks/growth.py", ranks=n, flags=CROWDED)) for n in (8, 24, 96)]
+    """## Set-up
+
+    `growth.py` times a communicator's first call. The ranks share the cores, so the times add up all ranks' work.
+    """
+    rows = [json.loads(launch("benchmarks/growth.py", ranks=ranks, launcher=CROWDED)) for ranks in (2, 8, 32)]
     columns = {
         "first_ms": "first communicator, ms",
         "later_ms": "later ones, ms",
         "segment_kib": "shared memory of each per rank, KiB",
         "private_kib": "private memory, KiB",
     }
-    body = ([row["ranks"], *(number(row[key]) for key in columns)] for row in rows)
-    large = {name: race(f"{name} --sizes 16M 160M --turns 3", 1) for name in MAIN}
-    times = (
-        [name, *(f"{number(r['acoll us'] / 1e3)} ({number(r['acoll'])})" for r in rows)] for name, rows in large.items()
-    )
-    return f"{table(['ranks', *columns.values()], body)}\n\n{table(['ms (speed-up)', '16 MiB', '160 MiB'], times)}"
-
-
-@section
-def counted() -> str:
-    splits = [f"parallel_split:factor={factor}" for factor in ("2", "4", "8", "8,base=bruck")]
-    rows = []
-    for name in ("linear", "pairwise", "bruck", *splits, "node_aware"):
-        outputs = (shell(f"python -m acoll verify alltoall {name} --ranks {n} --ranks-per-node 48") for n in (96, 192))
-        rows.append([f"`{name}`", *(cell for text in outputs for cell in text.splitlines()[-1].split()[1:4])])
-    return table(["algorithm", *(f"{what}, {n}" for n in (96, 192) for what in ("rounds", "messages", "bytes"))], rows)
-
-
-@section
-def tuner() -> str:
-    started = time.monotonic()
-    launch("-m acoll tune")
-    seconds = time.monotonic() - started
-    try:
-        checked = launch("benchmarks/check_table.py")
-    except subprocess.CalledProcessError as beyond:  # A miss is a figure too.
-        checked = beyond.output
-    return f"Tuning took {seconds:.0f} s. " + checked.split("\n\n")[-1].strip()
+    return table(["ranks", *columns.values()], ([row["ranks"], *(number(row[key]) for key in columns)] for row in rows))
 
 
 @section
 def torch() -> str:
-    return verbatim(launch("benchmarks/torch_allreduce.py", flags=f"{BOUND[OPEN_MPI]} -x GLOO_SOCKET_IFNAME=lo"))
+    """## Training
+
+    `torch_allreduce.py`: `torch.distributed` on CPU tensors, with acoll and with gloo in one job.
+    """
+    launcher = f"mpiexec {BOUND[OPEN_MPI]} -x GLOO_SOCKET_IFNAME=lo"
+    return verbatim(launch("benchmarks/torch_allreduce.py", launcher=launcher))
 
 
 @section
 def overlap() -> str:
+    """`overlap.py`: the time spent posting and waiting for a nonblocking allreduce, with 30 ms of work between."""
     return verbatim(launch("benchmarks/overlap.py"))
 
 
 @section
 def halo() -> str:
-    return launch("benchmarks/halo.py").strip().rpartition("\n\n")[2].replace("\n", "; ") + "."
+    """## Halo exchange
 
-
-@section
-def allocator() -> str:
-    return verbatim(shell("python benchmarks/allocator.py"))
-
-
-@section
-def maxcut() -> str:
-    return launch("benchmarks/maxcut.py", ranks=4, flags=CROWDED).strip()
+    `halo.py`: the speed-up of `acoll.Halo` over NumPy indexing with `Neighbor_alltoallv`, for 100 to 100,000 rows of 1
+    to 64 float32.
+    """
+    return launch("benchmarks/halo.py").rpartition("\n\n")[2].replace("\n", "; ") + "."
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(sections)}")
-    parser.add_argument("--folders", nargs=3, type=Path, required=True, help=f"the bin folders for {', '.join(BOUND)}")
+    parser.add_argument("--folders", nargs=3, type=Path, help=f"the bin folders for {', '.join(BOUND)}")
     options = parser.parse_args()
+    if unknown := set(options.names) - set(sections):
+        parser.error(f"there is no section {', '.join(unknown)}; they are {', '.join(sections)}")
     os.environ["OMP_NUM_THREADS"] = "1"
-    folders.update(zip(BOUND, (folder.absolute() for folder in options.folders), strict=True))
+    folders.update(zip(BOUND, (folder.absolute() for folder in options.folders or []), strict=False))
     for name in options.names or sections:
-        # An empty folder, so that no saved table counts and none is left.
+        started = time.monotonic()
+        # An empty folder, so that no saved table counts.
         with tempfile.TemporaryDirectory() as os.environ["XDG_CONFIG_HOME"]:
             text = sections[name]()
-        print(f"\n{name}\n{text}", flush=True)
-        start = f"<!-- {name} -->\n"
-        before, rest = PAGE.read_text().split(start)
-        PAGE.write_text(f"{before}{start}{text}\n{rest[rest.index('<!-- end -->') :]}")
+        print(f"\n{name}, in {time.monotonic() - started:.0f} s\n{text}", flush=True)
+        figures = dict(re.findall(r"<!-- (\w+) -->\n(.*?)\n<!-- end -->", PAGE.read_text(), re.DOTALL)) | {name: text}
+        parts = (
+            f"{inspect.getdoc(how)}\n\n{marked(key, figures[key])}\n" for key, how in sections.items() if key in figures
+        )
+        PAGE.write_text("\n".join(parts))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def _show(options: argparse.Namespace) -> tuple[str, list[str]]:
     if options.ranks is not None and options.ranks < 1:
         raise ValueError(f"--ranks must be at least 1, not {options.ranks}")
     tables = _in_force() if options.file is None else [("", tuning.load(options.file, options.everywhere))]
-    parts, notes = [], []
+    parts, notes = [], list[str]()
     for origin, table in tables:
         rules = [
             rule

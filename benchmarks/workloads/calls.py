@@ -36,13 +36,6 @@ def short_lived_nonblocking() -> Any:
     return received
 
 
-def messages() -> Any:
-    MPI.Request.Waitall(
-        [comm.Irecv(received, (comm.rank - 1) % comm.size), comm.Isend(sent, (comm.rank + 1) % comm.size)]
-    )
-    return received
-
-
 def new_types(edge: int) -> Step:
     """A transpose whose datatypes are made for each call."""
     rows = edge // comm.size
@@ -75,5 +68,4 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "`Alltoallw` of 128² numbers with a new datatype": functools.partial(new_types, 128),
     "`Split`, `Allreduce`, `Free`": lambda: short_lived,
     "`Dup`, `Iallreduce`, `Wait`, `Free`": lambda: short_lived_nonblocking,
-    "`Irecv`, `Isend`, `Waitall`, which pass through": lambda: messages,
 }
