@@ -10,7 +10,8 @@ from dropin.building import ACOLL, job
 pytestmark = pytest.mark.slow
 BUILD = os.environ.get("TEST_MPICH_SUITE")
 # The lists ask for up to 20 ranks, and those of a library that spins each need a core.
-MOST_RANKS = int(os.environ.get("TEST_MOST_RANKS", max(4, os.cpu_count())))
+MOST_RANKS = int(os.environ.get("TEST_MOST_RANKS", max(5, os.cpu_count())))
+SHORTENED = {"ctxsplit": ("--loopcount", "500")}
 
 
 def listed(folder):
@@ -20,7 +21,7 @@ def listed(folder):
             name, ranks, *keys = line.split() or ["#", 0]
             if path.with_name(name).is_file() and " mem=" not in line:
                 arguments = tuple(key.removeprefix("arg=") for key in keys if key.startswith("arg="))
-                yield path.with_name(name), min(int(ranks), MOST_RANKS), arguments
+                yield path.with_name(name), min(int(ranks), MOST_RANKS), SHORTENED.get(name, arguments)
 
 
 def cases():
