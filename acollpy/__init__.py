@@ -5,7 +5,7 @@
 import sys as _sys
 
 from acollpy.base.imports import after_import as _after_import
-from acollpy.model.collectives import COLLECTIVES as _COLLECTIVES
+from acollpy.model.collectives import NAMES as _COLLECTIVES
 from acollpy.runtime import ending as _ending
 from acollpy.runtime import engine as _loaded
 from acollpy.runtime import hooks as _hooks
@@ -44,6 +44,7 @@ else:
     _NAMES = {
         "_calls" if _loaded.AVAILABLE else "fallback.portable": " ".join(f"{name} i{name}" for name in _COLLECTIVES),
         "api.algorithms": "algorithms explain load_table register_algorithm set_selector",
+        "api.persistent": " ".join(f"{name}_init" for name in _COLLECTIVES),
         "api.stats": "stats",
         "dropin": "exclude install wrap",
         "halo": "Halo",

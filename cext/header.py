@@ -23,7 +23,7 @@ def enums() -> str:
     """Plain declarations, which cffi can parse too."""
     columns = {"Shape": "shape", "Flow": "flow", "InPlace": "in_place", "Size": "size"}
     lines = [
-        _enum("collective", "", _collectives["COLLECTIVES"], "COLLECTIVES"),
+        _enum("collective", "", _collectives["NAMES"], "COLLECTIVES"),
         *(_enum(name, f"{name.upper()}_", _collectives[column].__members__) for column, name in columns.items()),
         _enum("element", "TYPE_", _enums["ELEMENTS"]),
         _enum("operation", "OP_", _enums["OPERATIONS"]),
@@ -46,6 +46,7 @@ def _row(row: Any) -> str:
 def _signature(row: Any) -> str:
     spellings = {"counts": "counts=None", "op": "op=None", "root": "root=0"}
     parameters = "".join(f", {spellings.get(name, name)}" for name in row.parameters)
+    parameters += ", *, algorithm=None" * (row in _collectives["TABLE"])
     return f"X({row.name.upper()}, {row.name}, {row.method}, {json.dumps(parameters)}, {json.dumps(row.summary)})"
 
 
@@ -58,13 +59,14 @@ def _names(macro: str, names: Iterable[str]) -> str:
 
 
 def _model() -> list[str]:
-    table = _collectives["TABLE"]
+    table = _collectives["ROWS"]
     return [
         enums(),
-        _names("COLLECTIVE_NAMES", _collectives["COLLECTIVES"]),
+        _names("COLLECTIVE_NAMES", _collectives["NAMES"]),
         _names("ELEMENT_NAMES", _enums["ELEMENTS"]),
         _names("OPERATION_NAMES", _enums["OBJECT_OPERATIONS"]),
         _macro("number, name, input, output, flow, reduces, in place, size", "EACH_COLLECTIVE", map(_row, table)),
+        _macro("the same, but for those among neighbours", "EACH_AMONG_ALL", map(_row, _collectives["TABLE"])),
         _macro("number, function, method, parameters, summary", "EACH_SIGNATURE", map(_signature, table)),
     ]
 

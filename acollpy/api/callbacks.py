@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
 
-from acollpy.fallback.methods import FAST_REDUCE, PICKLE, unwrapped
+from acollpy.fallback.methods import CAPSULES, FAST_REDUCE, PICKLE, unwrapped
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
-from acollpy.model.collectives import COLLECTIVES, TABLE
+from acollpy.model.collectives import NAMES, ROWS
 from acollpy.model.elements import refuse_elements, refuse_pairing
 from acollpy.model.enums import OBJECT_OPERATIONS
 from acollpy.model.refusals import refuse_fortran_order, refuse_objects, refuse_read_only
@@ -35,8 +35,8 @@ def mpi4py_objects() -> tuple[object, ...]:
     """Those of `struct python`."""
     ops = (*(getattr(MPI, name) for name in elements.OPERATIONS[: lib.OP_AVG]), elements.AVG)
     classes = (MPI.Comm, MPI.Datatype, MPI.Op, MPI.buffer, MPI.Exception)
-    functions = (vars(MPI)["__pyx_capi__"][f"PyMPI{name}"] for name in ("Comm_Get", "Datatype_Get", "Request_New"))
-    methods = tuple((unwrapped(row.method), unwrapped(f"I{row.name}")) for row in TABLE)
+    functions = (vars(MPI)["__pyx_capi__"][f"PyMPI{name}"] for name in CAPSULES)
+    methods = tuple((unwrapped(row.method), unwrapped(f"I{row.name}")) for row in ROWS)
     return MPI.COMM_WORLD, MPI.IN_PLACE, MPI.BOTTOM, ops, *classes, *functions, methods
 
 
@@ -56,7 +56,7 @@ def time_out(address: int, number: int, seconds: float) -> NoReturn:
     from acollpy.fallback import requests
     from acollpy.runtime.context import at
 
-    context, name = at(address), f"i{COLLECTIVES[number]}" if number >= 0 else "a call"
+    context, name = at(address), f"i{NAMES[number]}" if number >= 0 else "a call"
     raise requests.timed_out(f"{name} on {context.name}", seconds, context.absent())
 
 

@@ -16,6 +16,7 @@ from acollpy.cuda.views import ForeignMemory
 from acollpy.fallback import requests
 from acollpy.fallback.calls import call_library
 from acollpy.model.arguments import Arguments
+from acollpy.model.collectives import Flow
 from acollpy.runtime import tasks
 from acollpy.runtime.context import Context, find
 from acollpy.runtime.engine import calls, ffi, lib
@@ -39,6 +40,8 @@ def by_library(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> 
 
 def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> object:
     """NotImplemented leaves a call of mpi4py's to that, since it has no memory of CUDA's."""
+    if call.row.flow is Flow.NEIGHBORS:
+        return NotImplemented if call.as_mpi else by_library(comm, call, nonblocking)
     try:
         if not any(views := prepared.views_of(call)):
             raise ForeignMemory(f"a buffer of {call.collective} is neither in host memory nor in CUDA's")

@@ -32,7 +32,7 @@ def methods_for(cls: type) -> dict[str, Any]:
 
 @functools.cache
 def _stand_ins() -> dict[str, Any]:
-    names = {*vars(MPI.Comm), *vars(MPI.Intracomm)}
+    names = {*vars(MPI.Comm), *vars(MPI.Intracomm), *vars(MPI.Topocomm)}
     return {
         name: method for name in names if name[0] != "_" and (method := calls.stand_in(name, methods.unwrapped(name)))
     }
@@ -43,7 +43,7 @@ def patch_requests() -> bool:
     """Have mpi4py's calls of MPI come to libacoll. False if acoll must keep out of mpi4py's methods."""
     exported = getattr(MPI, "__pyx_capi__", {})
     absent = [name for name in ("_sizeof", "_addressof") if not hasattr(MPI, name)]
-    absent += [f"PyMPI{name}" for name in ("Comm_Get", "Datatype_Get", "Request_New") if f"PyMPI{name}" not in exported]
+    absent += [f"PyMPI{name}" for name in methods.CAPSULES if f"PyMPI{name}" not in exported]
     if absent:
         return _give_up(f"it lacks {absent[0]}")
     if obstacle := lib.mpi_obstacle():
@@ -66,7 +66,7 @@ def _completing(method: Any) -> Any:
 def patch_communicators() -> bool:
     if lib.mpi_tolerates_faults() or not patch_requests():
         return False
-    classes: list[type] = [MPI.Comm, MPI.Intracomm]
+    classes: list[type] = [MPI.Comm, MPI.Intracomm, MPI.Topocomm]
     own = {cls: {name: method for name, method in methods_for(cls).items() if name in vars(cls)} for cls in classes}
     own[MPI.Comm]["Revoke"] = _followed_by(methods.unwrapped("Revoke"), _abandon)
     for cls, stand_ins in messages.stand_ins().items():

@@ -14,7 +14,7 @@ from acollpy.base.support import MISSING
 from acollpy.fallback.calls import call_library
 from acollpy.model import elements
 from acollpy.model.arguments import Arguments
-from acollpy.model.collectives import BY_NAME, Collective
+from acollpy.model.collectives import BY_NAME, TABLE, Collective
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -32,19 +32,19 @@ def _average(comm: "MPI.Comm", call: Arguments) -> None:
         result /= terms
 
 
-def _signature(row: Collective) -> Signature:
+def signature_of(row: Collective) -> Signature:
     defaults = Arguments._field_defaults | dict.fromkeys(("comm", "buf", "sbuf", "rbuf"), Parameter.empty)
     named = [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=defaults[name]) for name in ("comm", *row.parameters)
     ]
-    return Signature([*named, Parameter("algorithm", Parameter.KEYWORD_ONLY, default=None)])
+    return Signature(named + [Parameter("algorithm", Parameter.KEYWORD_ONLY, default=None)] * (row in TABLE))
 
 
 @functools.cache
 def __getattr__(name: str) -> Callable[..., object]:
     if (row := BY_NAME.get(name.removeprefix("i"))) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    number, signature = row.number, _signature(row)
+    number, signature = row.number, signature_of(row)
 
     def collective(*args: Any, **kwargs: Any) -> object:
         given = signature.bind(*args, **kwargs).arguments

@@ -1,7 +1,8 @@
-"""acoll.Halo: pack the rows that peers need, send them by alltoallv, and put or add what arrives in its place."""
+"""acoll.Halo: pack the rows that neighbours need, send them, and put or add what arrives in its place."""
 
 import math
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -31,8 +32,8 @@ class _Cut(NamedTuple):
 class _Blocks:
     """One side of the pattern, with the buffers through which its rows travel."""
 
-    def __init__(self, side: Side) -> None:
-        self.index, self._counts = side
+    def __init__(self, side: Side, neighbours: list[int]) -> None:
+        self.index, self._counts = side.rows, side.counts[neighbours]
         self._starts = np.cumsum(self._counts) - self._counts
         self._first_rows = np.append(self.index, 0)[self._starts]
         runs = np.arange(len(self.index)) + np.repeat(self._first_rows - self._starts, self._counts)
@@ -77,15 +78,12 @@ class Halo:
         if comm.Is_inter():
             raise ValueError("comm is an intercommunicator; a Halo needs one group of ranks, as from comm.Merge()")
         pattern = find_pattern(comm, owned_ids, halo_ids)
-        self._comm, self._owned, self._length = comm, pattern.owned, pattern.owned + len(pattern.halo.rows)
-        self._served, self._halo = _Blocks(pattern.served), _Blocks(pattern.halo)
-        self._busy = threading.Lock()
-        self._alltoallv, self._takes_device_buffers = calls.alltoallv, engine.AVAILABLE
-        if engine.AVAILABLE:
-            from acollpy.halo import network
-
-            if network.spans_nodes(comm):
-                self._alltoallv, self._takes_device_buffers = network.Neighbours().alltoallv, False
+        self._owned, self._length = pattern.owned, pattern.owned + len(pattern.halo.rows)
+        # Rows go both ways along an edge, since `accumulate` is the reverse of `exchange`.
+        neighbours = np.flatnonzero(pattern.served.counts + pattern.halo.counts).tolist()
+        self._served, self._halo = _Blocks(pattern.served, neighbours), _Blocks(pattern.halo, neighbours)
+        self._graph, self._busy = _graph_of(comm, neighbours), threading.Lock()
+        weakref.finalize(self, self._graph.free).atexit = False
 
     def exchange(self, x: Any) -> None:
         """Fill the halo rows of x from their owners."""
@@ -98,7 +96,7 @@ class Halo:
     def _move(self, x: Any, source: _Blocks, target: _Blocks, adding: bool) -> None:
         viewed = rows.view(x)
         if not self._busy.acquire(False):
-            raise Error("another thread is using this Halo; give each thread its own, on its own comm.Dup()")
+            raise Error("another thread is using this Halo; give each thread its own")
         try:
             if viewed is None:
                 self._move_on_device(rows.on_device(x), source, target, adding)
@@ -141,9 +139,9 @@ class Halo:
         native.gather(array, source.index, source.buffer)
         sbuf = [source.buffer, *sending.packed]
         if receiving.in_place and not adding and array.flags.c_contiguous:
-            self._alltoallv(self._comm, sbuf, [array, *receiving.in_place])
+            calls.neighbor_alltoallv(self._graph, sbuf, [array, *receiving.in_place])
             return
-        self._alltoallv(self._comm, sbuf, [target.buffer, *receiving.packed])
+        calls.neighbor_alltoallv(self._graph, sbuf, [target.buffer, *receiving.packed])
         if adding:
             native.add(array, target.index, target.buffer, element)
         else:
@@ -167,13 +165,23 @@ class Halo:
         if device is not None:
             outgoing, incoming = (xp.empty(len(side.index) * row_bytes, np.uint8) for side in (source, target))
         source.indexer(xp, device).gather(array, outgoing)
-        if device is None or self._takes_device_buffers:
-            self._alltoallv(self._comm, [outgoing, *sending], [incoming, *receiving])
-        else:
-            self._alltoallv(self._comm, [outgoing.get(), *sending], [target.buffer, *receiving])
+        sent = outgoing if device is None else outgoing.get()
+        calls.neighbor_alltoallv(self._graph, [sent, *sending], [target.buffer, *receiving])
+        if device is not None:
             incoming.set(target.buffer[: len(incoming)])
         indexer = target.indexer(xp, device)
         (indexer.add if adding else indexer.scatter)(array, incoming)
+
+
+def _graph_of(comm: "MPI.Comm", neighbours: list[int]) -> "MPI.Comm":
+    """It is set up here, so that the first exchange too waits for neighbours alone."""
+    from mpi4py import MPI
+
+    graph = MPI.Intracomm(comm).Create_dist_graph_adjacent(neighbours, neighbours)
+    if engine.AVAILABLE and not calls.address_of(comm):
+        calls.exclude(graph)
+    calls.barrier(graph)
+    return graph
 
 
 def _row_bytes(array: Any) -> int:

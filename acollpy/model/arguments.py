@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from acollpy.model.collectives import TABLE, Collective
+from acollpy.model.collectives import ROWS, Collective
 from acollpy.model.elements import Operation
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ Op: TypeAlias = "MPI.Op | Operation | None"
 class Arguments(NamedTuple):
     """The buffer of bcast is `rbuf`. A call `as_mpi` comes by one of mpi4py's methods, and has mpi4py's meaning."""
 
-    number: int  # Of the collective, in TABLE.
+    number: int  # Of the collective, in ROWS.
     sbuf: Buffer = None
     rbuf: Buffer = None
     op: Op = None
@@ -27,8 +27,8 @@ class Arguments(NamedTuple):
 
     @property
     def row(self) -> Collective:
-        return TABLE[self.number]
+        return ROWS[self.number]
 
     @property
     def collective(self) -> str:
-        return TABLE[self.number].name
+        return ROWS[self.number].name

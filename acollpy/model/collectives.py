@@ -31,12 +31,13 @@ class Flow(enum.Enum):
     FROM_ROOT = enum.auto()  # Only the root has an input.
     UP_TO_SELF = enum.auto()  # A rank hears from the lower ranks and from itself.
     BELOW_SELF = enum.auto()  # A rank hears from the lower ranks, so rank 0 has no output.
+    NEIGHBORS = enum.auto()  # By the communicator's topology. There is a block for each neighbour, not for each rank.
 
 
 class InPlace(enum.Enum):
     """Where the data is in a call in place. With a root, only the root can make one."""
 
-    NEVER = enum.auto()
+    NEVER = enum.auto()  # There is no such call.
     START = enum.auto()  # sbuf is MPI.IN_PLACE, and the input is in rbuf, from its start.
     OWN_BLOCK = enum.auto()  # sbuf is MPI.IN_PLACE, and the input is this rank's block of rbuf.
     STAYS = enum.auto()  # rbuf is MPI.IN_PLACE, and this rank's block stays in sbuf.
@@ -64,7 +65,7 @@ class Collective(NamedTuple):
 
     @property
     def number(self) -> int:
-        return COLLECTIVES.index(self.name)
+        return NAMES.index(self.name)
 
     @property
     def method(self) -> str:
@@ -105,7 +106,7 @@ class Collective(NamedTuple):
     @property
     def parameters(self) -> tuple[str, ...]:
         """The positional ones, after the communicator."""
-        buffers = {InPlace.NEVER: (), InPlace.ALWAYS: ("buf",)}.get(self.in_place, ("sbuf", "rbuf"))
+        buffers = ("buf",) if self.in_place is InPlace.ALWAYS else ("sbuf", "rbuf") * self.moves_data
         return buffers + ("counts",) * (self.input is Shape.SLICES) + ("op",) * self.reduces + ("root",) * self.rooted
 
     def sources(self, rank: int, size: int, root: int = 0) -> range:
@@ -116,6 +117,7 @@ class Collective(NamedTuple):
             Flow.FROM_ROOT: range(root, root + 1),
             Flow.UP_TO_SELF: range(rank + 1),
             Flow.BELOW_SELF: range(rank),
+            Flow.NEIGHBORS: range(size),
         }[self.flow]
 
     def has_input(self, rank: int, root: int = 0) -> bool:
@@ -131,7 +133,7 @@ def _read(table: str) -> tuple[Collective, ...]:
 
 
 # A collective's number is its place here.
-TABLE = _read("""
+ROWS = _read("""
 name                 input  output flow       op in_place  size       summary
 alltoall             BLOCKS BLOCKS ALL        -  START     BLOCK      Send block k of sbuf to rank k.
 alltoallv            COUNTS COUNTS ALL        -  START     NONE       An alltoall of blocks of any size.
@@ -150,9 +152,17 @@ scatterv             COUNTS ONE    FROM_ROOT  -  STAYS     NONE       A scatter 
 scan                 ONE    ONE    UP_TO_SELF op START     INPUT      Combine the sbuf of ranks 0 to k on rank k.
 exscan               ONE    ONE    BELOW_SELF op START     INPUT      Combine the sbuf of the ranks below k on rank k.
 reduce_scatter       SLICES ONE    ALL        op START     INPUT      A reduce_scatter_block of blocks of any size.
+neighbor_allgather   ONE    BLOCKS NEIGHBORS  -  NEVER     NONE       Put neighbour k's sbuf in block k of rbuf.
+neighbor_allgatherv  ONE    COUNTS NEIGHBORS  -  NEVER     NONE       A neighbor_allgather of blocks of any size.
+neighbor_alltoall    BLOCKS BLOCKS NEIGHBORS  -  NEVER     NONE       Send block k of sbuf to neighbour k.
+neighbor_alltoallv   COUNTS COUNTS NEIGHBORS  -  NEVER     NONE       A neighbor_alltoall of blocks of any size.
+neighbor_alltoallw   TYPES  TYPES  NEIGHBORS  -  NEVER     NONE       A neighbor_alltoall with a datatype for each.
 """)
-BY_NAME = {row.name: row for row in TABLE}
-COLLECTIVES = tuple(BY_NAME)
+BY_NAME = {row.name: row for row in ROWS}
+NAMES = tuple(BY_NAME)
+# Those among all ranks, which need no topology and have algorithms to choose from.
+TABLE = tuple(row for row in ROWS if row.flow is not Flow.NEIGHBORS)
+COLLECTIVES = tuple(row.name for row in TABLE)
 REDUCTIONS = tuple(row.name for row in TABLE if row.reduces)
 ROOTED = tuple(row.name for row in TABLE if row.rooted)
 MEMORIES = ("host", "cuda")

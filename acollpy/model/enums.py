@@ -16,7 +16,7 @@ TRANSPORTS = ("local", "segment", "mapped", "xpmem", "cma", "mpi")
 VERBS = ("send", "receive", "wait", "copy", "reduce")
 BUFFERS = ("input", "output", "scratch")
 # How the engine runs an algorithm.
-METHODS = ("library", "shm", "direct", "linear", "schedule", "node_aware")
+METHODS = ("library", "shm", "direct", "linear", "schedule", "node_aware", "neighbors")
 # What is known of a rule, a bit for each: see runtime/rules.py.
 RULE_FLAGS = ("host", "cuda", "forced", "given", "adapts", "avoids_cma")
 # The kinds of the engine's errors. With "host", Python has raised already.

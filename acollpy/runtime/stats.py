@@ -1,6 +1,6 @@
 """This rank's count of calls, over all communicators."""
 
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import NAMES
 from acollpy.model.enums import TRANSPORTS
 from acollpy.runtime.engine import ffi, lib
 
@@ -21,7 +21,7 @@ def totals() -> dict[tuple[str, str, str], list[int]]:
     while counter:
         for transport, calls, nbytes in zip(TRANSPORTS, counter.calls, counter.bytes, strict=True):
             if calls:
-                key = COLLECTIVES[counter.collective], ffi.string(counter.algorithm).decode(), transport
+                key = NAMES[counter.collective], ffi.string(counter.algorithm).decode(), transport
                 before = found.get(key, [0, 0])
                 found[key] = [before[0] + calls, before[1] + nbytes]
         counter = counter.next

@@ -11,7 +11,7 @@ const uint8_t element_bytes[TYPE_OTHER + 1] = {
 typedef void pair_kernel(void *into, const void *left, const void *right, size_t count);
 
 struct kernels {
-    pair_kernel *pair[TYPE_OTHER + 1][OP_OTHER + 1];
+    pair_kernel *pair[TYPE_OTHER + 1][OP_MINLOC + 1];
     void (*divide[3])(void *values, size_t count, int divisor);
     void (*widen[2])(void *to, const void *from, size_t count);
     void (*narrow[2])(void *to, const void *from, size_t count);

@@ -2,6 +2,9 @@
 #pragma once
 #include "api.h"
 
+/* Their operands are C's structs of a value and an int, and their counts are in values, padding included. */
+enum { OP_MAXLOC = OP_OTHER + 1, OP_MINLOC };
+
 extern const uint8_t element_bytes[TYPE_OTHER + 1];
 
 static inline bool element_is_half(int element) { return element == TYPE_FLOAT16 || element == TYPE_BFLOAT16; }

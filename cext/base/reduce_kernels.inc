@@ -48,6 +48,17 @@
         _Pragma("omp simd") for (size_t i = 0; i < count; i++)((loose *)values)[i] /= (type)divisor;                   \
     }
 
+/* Of equal values, the lower index wins. */
+#define LOCATING_KERNEL(name, type, beats) \
+    static void NAME(name)(void *into, const void *left, const void *right, size_t count) { \
+        typedef struct { type value; int index; } pair __attribute__((aligned(1))); \
+        for (size_t i = 0; i < count / (sizeof(pair) / sizeof(type)); i++) { \
+            pair a = ((const pair *)left)[i], b = ((const pair *)right)[i]; \
+            ((pair *)into)[i] = a.value beats b.value || (a.value == b.value && a.index < b.index) ? a : b; \
+        } \
+    }
+#define LOCATING_KERNELS(name, type) LOCATING_KERNEL(maxloc_##name, type, >) LOCATING_KERNEL(minloc_##name, type, <)
+
 #define CONVERSION(name, to_type, from_type)                                                                           \
     TARGET static void NAME(name)(void *to, const void *from, size_t count) {                                          \
         typedef to_type loose_to __attribute__((aligned(1)));                                                          \
@@ -63,6 +74,12 @@ INTEGER_KERNELS(64)
 FLOAT_KERNELS(float, float)
 FLOAT_KERNELS(double, double)
 FLOAT_KERNELS(long, long double)
+LOCATING_KERNELS(int16, int16_t)
+LOCATING_KERNELS(int32, int32_t)
+LOCATING_KERNELS(int64, int64_t)
+LOCATING_KERNELS(float, float)
+LOCATING_KERNELS(double, double)
+LOCATING_KERNELS(long, long double)
 CONVERSION(widen_float16, float, uint16_t)
 CONVERSION(narrow_float16, uint16_t, float)
 CONVERSION(widen_bfloat16, float, uint16_t)
@@ -74,6 +91,7 @@ CONVERSION(narrow_bfloat16, uint16_t, float)
 #define FLOAT_ROW(name)                                                                                                \
     {NAME(sum_##name), NAME(prod_##name), NAME(min_##name), NAME(max_##name), [OP_AVG] = NAME(sum_##name)}
 #define COMPLEX_ROW(name) {NAME(sum_c##name), NAME(prod_c##name), [OP_AVG] = NAME(sum_c##name)}
+#define LOCATING(element, name) [TYPE_##element][OP_MAXLOC] = NAME(maxloc_##name), NAME(minloc_##name)
 
 static const struct kernels NAME(kernels) = {
     .pair = {[TYPE_BOOL] = {[OP_LAND] = NAME(land8), NAME(lor8), NAME(lxor8), NAME(land8), NAME(lor8), NAME(lxor8)},
@@ -90,7 +108,8 @@ static const struct kernels NAME(kernels) = {
              FLOAT_ROW(long),
              COMPLEX_ROW(float),
              COMPLEX_ROW(double),
-             COMPLEX_ROW(long)},
+             COMPLEX_ROW(long),
+ LOCATING(INT16, int16), LOCATING(INT32, int32), LOCATING(INT64, int64), LOCATING(FLOAT32, float), LOCATING(FLOAT64, double), LOCATING(LONGDOUBLE, long)},
     .divide = {NAME(divide_float), NAME(divide_double), NAME(divide_long)},
     .widen = {NAME(widen_float16), NAME(widen_bfloat16)},
     .narrow = {NAME(narrow_float16), NAME(narrow_bfloat16)},

@@ -20,7 +20,7 @@ struct forms {
 };
 
 #define DECLARE(number, name, ...) extern const struct forms name##_forms;
-EACH_COLLECTIVE(DECLARE)
+EACH_AMONG_ALL(DECLARE)
 #undef DECLARE
 
 /* Folds the first `source_count` of context->sources. */

@@ -3,9 +3,6 @@
 #include "collectives/loans.h"
 #include "transport/channel.h"
 
-/* The kernel's copy costs a call, and a look-up of pages for each run. */
-enum { KERNEL_FROM = 32 << 10 };
-
 /* What the root of a gatherv or scatterv says of one block. */
 struct offer {
     uint64_t bytes;

@@ -2,6 +2,7 @@
 #pragma once
 #include "api.h"
 #include "base/layout.h"
+#include "mpi/neighbors.h"
 
 /* acollpy/model/collectives.py has the table, and explains its columns. */
 struct row {
@@ -31,8 +32,11 @@ struct call {
     /* The side of shape ONE in gatherv and scatterv, which may be strided. NULL on a root in place. */
     const struct region *own;
 
-    /* In gatherv and scatterv, this rank takes a block that is shorter than the room for it, as libraries do. */
+    /* Where the row has no size, this rank takes a block that is shorter than the room for it, as libraries do. */
     bool takes_less;
+
+    /* In a neighbourhood collective. It has only `sends` and `receives`, with a region for each neighbour. */
+    const struct neighbors *neighbors;
 
     bool objects; /* it is part of a lower-case call */
 };
@@ -53,6 +57,7 @@ static inline bool row_is_regular(const struct row *row) {
 static inline bool call_flows(const struct call *call, int from, int to) {
     switch ((enum flow)row_of(call)->flow) {
     case FLOW_ALL:
+    case FLOW_NEIGHBORS:
         return true;
     case FLOW_TO_ROOT:
         return to == call->root;
@@ -70,6 +75,7 @@ static inline bool call_flows(const struct call *call, int from, int to) {
 static inline int call_source_count(const struct call *call, int rank, int size) {
     switch ((enum flow)row_of(call)->flow) {
     case FLOW_ALL:
+    case FLOW_NEIGHBORS:
         return size;
     case FLOW_TO_ROOT:
         return rank == call->root ? size : 0;
@@ -84,7 +90,11 @@ static inline int call_source_count(const struct call *call, int rank, int size)
 }
 
 /* Whether only the two ranks of a pair know the size of its block. */
-static inline bool row_is_pairwise(const struct row *row) { return row->size == SIZE_NONE && row->input != SHAPE_NONE; }
+static inline bool row_is_pairwise(const struct row *row) {
+    return row->size == SIZE_NONE && row->input != SHAPE_NONE && row->flow != FLOW_NEIGHBORS;
+}
+
+static inline bool is_neighborly(int collective) { return collective_rows[collective].flow == FLOW_NEIGHBORS; }
 
 static inline bool is_reduction(int collective) { return collective_rows[collective].reduces; }
 

@@ -141,7 +141,7 @@ HOT void context_detach(struct context *context, bool seen) {
 int context_absent(struct context *context, int *ranks) {
     int count = context->survey ? survey_absent(context, ranks) : 0;
     for (int k = 0; context->areas && k < context->member_count; k++)
-        if (k != context->me && !area_posted(context->areas[k], context->first_step))
+        if (context_misses(context, k))
             ranks[count++] = context->members[k].rank;
     if (!count && context->status.awaited >= 0)
         ranks[count++] = context->status.awaited;

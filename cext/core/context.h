@@ -111,6 +111,12 @@ void context_free(struct context *context);
 
 static inline bool context_spans_nodes(const struct context *context) { return context->member_count < context->size; }
 
+/* Whether the current call is known to need a member that hasn't begun it. */
+static inline bool context_misses(const struct context *context, int member) {
+    return member != context->me && !is_neighborly(context->status.call.collective) &&
+           !area_posted(context->areas[member], context->first_step);
+}
+
 /* Takes `mine`, if there is memory for it. From here on, whoever attaches it can see a failure of this rank. */
 void context_take_area(struct context *context, int most_members);
 

@@ -84,7 +84,7 @@ static bool none_gone(struct context *context, struct waiter *waiter, int awaite
         const struct area *area = context->areas[k];
         int rank = context->members[k].rank;
         bool left = atomic_load_explicit(&area->left, memory_order_acquire);
-        bool absent = k != context->me && !area_posted(area, context->first_step);
+        bool absent = context_misses(context, k);
         if (left && absent)
             return context_fail(context, FAULT_LEFT, rank, 0);
         /* What the library carries may arrive after its sender has gone. */

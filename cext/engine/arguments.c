@@ -150,6 +150,33 @@ static enum fitness refuse_room(struct prepared *p, size_t sent, size_t room, in
     return row->reduces ? UNFIT : TOO_LONG;
 }
 
+static enum fitness prepare_for_neighbors(const struct row *row, struct prepared *p) {
+    const struct arguments *a = &p->arguments;
+    const int *degrees = a->neighbors->degrees;
+    struct region *next = p->regions = malloc((size_t)(degrees[0] + degrees[1] + 1) * sizeof *next);
+    if (!next)
+        return error_set(ERROR_MEMORY, "out of memory");
+    p->call.neighbors = a->neighbors;
+    p->call.sends = next;
+    p->call.receives = next + degrees[0];
+    for (int which = 0; which < 2; which++) {
+        const struct side *side = which ? &a->receive : &a->send;
+        bool cut = (which ? row->output : row->input) == SHAPE_BLOCKS;
+        if (cut && degrees[which] && side->whole.count % (size_t)degrees[which])
+            return error_set(ERROR_VALUE, "%s must be contiguous, to be cut into a block for each neighbour",
+                             which ? "rbuf" : "sbuf");
+        for (int k = 0; k < degrees[which]; k++) {
+            struct items block = side->parts ? side->parts[k] : side->whole;
+            block.count = cut ? quotient(block.count, (size_t)degrees[which]) : block.count;
+            block.address += cut ? (uintptr_t)((ptrdiff_t)((size_t)k * block.count) * block.type->extent) : 0;
+            items_region(&block, next++);
+            widen(&p->touches[which], &block);
+            p->moved += which ? 0 : items_bytes(&block);
+        }
+    }
+    return FIT;
+}
+
 PER_ROW enum fitness prepare(const struct row *row, struct prepared *p, int rank, int size) {
     const struct arguments *a = &p->arguments;
     struct call *call = &p->call;
@@ -161,6 +188,8 @@ PER_ROW enum fitness prepare(const struct row *row, struct prepared *p, int rank
     p->packs = p->sets_aside = p->own_first = false;
     if (row->input == SHAPE_NONE)
         return FIT;
+    if (row->flow == FLOW_NEIGHBORS)
+        return prepare_for_neighbors(row, p);
     if ((row->input >= SHAPE_SLICES || row->output >= SHAPE_SLICES) &&
         !(p->regions = malloc(2 * (size_t)size * sizeof *p->regions)))
         return error_set(ERROR_MEMORY, "out of memory");
@@ -211,4 +240,10 @@ HOT enum fitness arguments_prepare(struct prepared *prepared, int rank, int size
         break;
     }
     __builtin_unreachable();
+}
+
+void arguments_for_each_type(const struct arguments *a, int size, void (*action)(const struct datatype *)) {
+    for (const struct side *side = &a->send; side <= &a->receive; side++)
+        for (int k = 0; side_exists(side) && k < (side->parts ? arguments_blocks(a, side != &a->send, size) : 1); k++)
+            action((side->parts ? &side->parts[k] : &side->whole)->type);
 }

@@ -26,6 +26,12 @@ struct arguments {
     struct side send, receive;
     const size_t *slices; /* of a reduce_scatter: the bytes for each rank */
 
+    const struct neighbors *neighbors; /* in a collective among them */
+
+    /* For a reduction that comes back with OP_OTHER: the op, and the datatype of its operands if that is known. */
+    mpi_handle other_op;
+    const struct datatype *operand;
+
     /* The program has addressed the call to MPI. So it means what libraries take it to mean, and if the choice is the
      * library's algorithm, the caller passes it on as it came. */
     bool as_mpi;
@@ -34,6 +40,13 @@ struct arguments {
     const char *algorithm; /* as in a question */
     uint64_t algorithm_id;
 };
+
+/* For how many ranks a side has blocks: 0 is `send`, and 1 is `receive`. */
+static inline int arguments_blocks(const struct arguments *a, int side, int size) {
+    return a->neighbors ? a->neighbors->degrees[side] : size;
+}
+
+void arguments_for_each_type(const struct arguments *a, int size, void (*action)(const struct datatype *));
 
 struct prepared {
     struct arguments arguments;

@@ -30,20 +30,19 @@ void choice_use_selector(struct communicator *communicator, bool selects) {
     communicator->epoch++;
 }
 
-/* For where no rule answers. */
-enum standby { LIBRARY, LIBRARY_WITH_KERNELS, SEGMENT, IN_ORDER, STANDBYS };
 static struct choice standbys[STANDBYS][COLLECTIVES];
 
 static void make_standbys(void) {
-    static const char *const names[] = {"mpi", "mpi", "shm", "ordered"};
-    static const int methods[] = {METHOD_LIBRARY, METHOD_LIBRARY, METHOD_SHM, METHOD_LINEAR};
+    static const char *const names[] = {"mpi", "mpi", "shm", "ordered", "node_aware", "neighbors"};
+    static const int methods[] = {METHOD_LIBRARY, METHOD_LIBRARY,    METHOD_SHM,
+                                  METHOD_LINEAR,  METHOD_NODE_AWARE, METHOD_NEIGHBORS};
     for (int k = 0; k < STANDBYS; k++)
         for (int collective = 0; collective < COLLECTIVES; collective++)
-            standbys[k][collective] = (struct choice){methods[k], .own_kernels = k == LIBRARY_WITH_KERNELS,
+            standbys[k][collective] = (struct choice){methods[k], .own_kernels = k == STANDBY_LIBRARY_WITH_KERNELS,
                                                       .counter = counter_for(collective, names[k])};
 }
 
-static const struct choice *standby(enum standby which, int collective) {
+const struct choice *choice_standby(enum standby which, int collective) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_standbys);
     return &standbys[which][collective];
@@ -55,7 +54,8 @@ static bool library_differs(const struct question *question) {
 }
 
 const struct choice *choice_of_library(const struct question *question) {
-    return standby(library_differs(question) ? LIBRARY_WITH_KERNELS : LIBRARY, question->collective);
+    return choice_standby(library_differs(question) ? STANDBY_LIBRARY_WITH_KERNELS : STANDBY_LIBRARY,
+                          question->collective);
 }
 
 static bool needs_order(const struct context *context, const struct question *question) {
@@ -111,6 +111,8 @@ bool choice_decide(struct communicator *communicator, const struct question *que
     const struct rules *rules = communicator->rules;
     bool asks = question->algorithm || (communicator->selects && question->op != OP_OTHER);
     *answer = (struct answer){.high = SIZE_MAX};
+    if (is_neighborly(question->collective))
+        return (answer->choice = choice_standby(STANDBY_NEIGHBORS, question->collective));
     enum verdict verdict = asks ? choice_asker(communicator, question, NULL, answer) : VERDICT_NONE;
     for (size_t k = 0; verdict == VERDICT_NONE && question->op != OP_OTHER && k < rules->count; k++) {
         const struct rule *rule = &rules->list[k];
@@ -124,8 +126,8 @@ bool choice_decide(struct communicator *communicator, const struct question *que
     if (verdict != VERDICT_NONE)
         return verdict == VERDICT_GIVEN;
     answer->choice = question->op == OP_OTHER         ? choice_of_library(question)
-                     : !context_spans_nodes(context)  ? standby(SEGMENT, question->collective)
-                     : needs_order(context, question) ? standby(IN_ORDER, question->collective)
+                     : !context_spans_nodes(context)  ? choice_standby(STANDBY_SEGMENT, question->collective)
+                     : needs_order(context, question) ? choice_standby(STANDBY_IN_ORDER, question->collective)
                                                       : choice_of_library(question);
     return true;
 }

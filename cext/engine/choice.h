@@ -16,3 +16,15 @@ const struct choice *choice_find(struct communicator *communicator, const struct
 
 /* The library's own algorithm, with acoll's kernels where its results would differ. */
 const struct choice *choice_of_library(const struct question *question);
+
+/* For where no rule answers. */
+enum standby {
+    STANDBY_LIBRARY,
+    STANDBY_LIBRARY_WITH_KERNELS,
+    STANDBY_SEGMENT,
+    STANDBY_IN_ORDER,
+    STANDBY_NODE_AWARE,
+    STANDBY_NEIGHBORS,
+    STANDBYS
+};
+const struct choice *choice_standby(enum standby which, int collective);

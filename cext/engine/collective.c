@@ -8,6 +8,7 @@
 #include "engine/choice.h"
 #include "engine/compare.h"
 #include "engine/dispatch.h"
+#include "engine/other_ops.h"
 #include "engine/packing.h"
 #include "engine/setup.h"
 #include "os/machine.h"
@@ -83,9 +84,17 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
         return words_for_failure(context);
     if (on_gpus)
         return pass(communicator, p);
+    /* The library gets an op of the program's in a nonblocking call, and so wherever a call may meet one. */
+    bool blocks = !context->nonblocking && !context->status.mixes_forms;
+    const struct choice *own = p->call.op == OP_OTHER && blocks && !communicator->has_gpus && !p->question.algorithm
+                                   ? other_ops_choose(context, p)
+                                   : NULL;
+    if (own && !other_ops_run(context, p, *chosen = own))
+        return words_for_failure(context);
+    if (own)
+        return counter_add(own->counter, context->transport, p->moved), OUTCOME_DONE;
     /* In a turn, or beside one, the library gets the call on the context's own communicator. */
-    bool passes = may_pass(context, p, choice) &&
-                  (p->call.op == OP_OTHER || !(context->nonblocking || context->status.mixes_forms));
+    bool passes = may_pass(context, p, choice) && (p->call.op == OP_OTHER || blocks);
     if (!(passes ? dispatch_announce(context, &p->call, choice, p->call.op != OP_OTHER || !p->arguments.as_mpi)
                  : packing_run(context, p, choice, false)))
         return words_for_failure(context);
@@ -104,6 +113,7 @@ HOT enum outcome collective_run(struct communicator *communicator, struct prepar
         prepared->call = (struct call){prepared->call.collective, TYPE_OTHER, OP_OTHER, prepared->call.root,
                                        .bytes = prepared->call.bytes};
         prepared->question.op = OP_OTHER;
+        prepared->arguments.operand = NULL;
     }
     outcome = run(communicator, prepared, &choice);
     observe(communicator, prepared, choice, outcome);
@@ -140,10 +150,8 @@ static void conclude(struct request *request) {
 }
 
 static void for_each_type(const struct posted *posted, void (*action)(const struct datatype *)) {
-    const struct arguments *a = &posted->prepared.arguments;
-    for (const struct side *side = &a->send; posted->choice && side <= &a->receive; side++)
-        for (int k = 0; side_exists(side) && k < (side->parts ? posted->request.context->size : 1); k++)
-            action((side->parts ? &side->parts[k] : &side->whole)->type);
+    if (posted->choice)
+        arguments_for_each_type(&posted->prepared.arguments, posted->request.context->size, action);
 }
 
 static void finish(struct posted *posted) {
@@ -291,14 +299,14 @@ HOT enum outcome collective_post(struct communicator *communicator, struct poste
     posted->request.run = run_posted;
     posted->request.slow = p->moved >= SLOW_FROM;
     memcpy(posted->request.touches, p->touches, sizeof p->touches);
-    if (!must_pass && takes_its_turn(communicator, posted->choice, p->call.op, as_mpi))
+    if (!must_pass && takes_its_turn(communicator, posted->choice, p->call.op, as_mpi || p->call.neighbors))
         return submit(communicator, posted, handle);
     if (as_mpi && p->call.op != OP_AVG && (!element_is_half(p->call.element) || communicator->has_gpus || is_on_gpu(p)))
         return pass(communicator, p);
     /* The library would run them side by side. And it takes several calls for a huge one, which can't wait. */
     if (queue_touches(&communicator->queue, &posted->request) && !queue_drain(&communicator->queue, &context->status))
         return OUTCOME_ERROR;
-    if (must_pass)
+    if (must_pass || p->call.neighbors)
         return pass(communicator, p);
     bool huge = p->question.nbytes * (size_t)context->size > MPI_PIECE;
     if (!detach(communicator, posted) || !submit(communicator, posted, handle))

@@ -80,6 +80,7 @@ HOT void communicator_unreference(struct communicator *communicator) {
     for (int k = 0; k < 2 * COLLECTIVES; k++)
         if (communicator->answers[k / COLLECTIVES][k % COLLECTIVES])
             free(communicator->answers[k / COLLECTIVES][k % COLLECTIVES]);
+    free(communicator->neighbors);
     rules_release(communicator->rules);
     context_free(&communicator->context);
     free(communicator);
@@ -164,7 +165,8 @@ static struct communicator *attach(mpi_handle handle, bool as_mpi) {
         return NULL;
     communicator->standing = served ? STANDING_NEW : STANDING_LIBRARY;
     communicator->context.status.comm = handle;
-    if (!mpi_succeeded(mpi.Comm_set_attr(handle, attribute_key, communicator)))
+    if ((served && !neighbors_of(handle, rank, &communicator->neighbors)) ||
+        !mpi_succeeded(mpi.Comm_set_attr(handle, attribute_key, communicator)))
         return communicator_release(communicator), NULL;
     remember(handle, communicator);
     return communicator;

@@ -17,6 +17,8 @@ struct communicator {
     _Atomic int standing;
     _Atomic uint64_t uses; /* blocking calls in the low half, and in the high half all else that keeps it open */
 
+    struct neighbors *neighbors; /* NULL without a topology */
+
     /* What its ranks have agreed. */
     struct rules *rules;
     bool has_python; /* all can build schedules, and serve lower-case calls */

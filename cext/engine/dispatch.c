@@ -4,6 +4,7 @@
 #include "base/hot.h"
 #include "cluster/node_aware.h"
 #include "collectives/linear.h"
+#include "collectives/neighbors.h"
 #include "collectives/pairs.h"
 #include "core/wait.h"
 #include "engine/executor.h"
@@ -11,7 +12,7 @@
 #include "engine/trials.h"
 
 #define ENTRY(number, name, ...) [number] = &name##_forms,
-static const struct forms *const forms[COLLECTIVES] = {EACH_COLLECTIVE(ENTRY)};
+static const struct forms *const forms[COLLECTIVES] = {EACH_AMONG_ALL(ENTRY)};
 
 static form *const node_aware[COLLECTIVES] = {
     [ALLGATHER] = node_aware_allgather,
@@ -196,6 +197,8 @@ static bool run(struct context *context, const struct call *call, const struct c
 
 __attribute__((noinline)) static bool dispatch_any(struct context *context, const struct call *call,
                                                    const struct choice *choice) {
+    if (choice->method == METHOD_NEIGHBORS)
+        return dispatch_open(context, call, choice) && neighbors_exchange(context, call);
     if (context->size == 1) {
         context->transport = BY_LOCAL;
         linear_keep_own(context, call);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/hot.h"
-#include "engine/collective.h"
+#include "engine/persistent.h"
 
 /* Where a call has its arguments. That of a buffer is followed by its counts, and its displacements if it has parts. */
 struct places {
@@ -12,7 +12,7 @@ struct places {
 };
 
 static inline struct places places_of(const struct row *row) {
-    if (row->in_place == IN_PLACE_NEVER)
+    if (row->input == SHAPE_NONE)
         return (struct places){.comm = 0};
     if (row->in_place == IN_PLACE_ALWAYS)
         return (struct places){{0, 0}, {1, 1}, {2, 2}, .root = 3, .comm = 4};
@@ -26,7 +26,19 @@ struct reader {
     const uintptr_t *words;
     bool large;
     int rank, size;
+    const struct neighbors *neighbors; /* in a collective among them */
 };
+
+static inline int blocks_in(const struct reader *reader, int which) {
+    return reader->neighbors ? reader->neighbors->degrees[which] : reader->size;
+}
+
+/* How many items a call may need beside its arguments. */
+static inline size_t room_for(const struct reader *reader, int collective) {
+    bool uneven =
+        collective_rows[collective].input >= SHAPE_SLICES || collective_rows[collective].output >= SHAPE_SLICES;
+    return uneven ? (size_t)(blocks_in(reader, 0) + blocks_in(reader, 1)) : 0;
+}
 
 static inline int64_t count_in(const struct reader *reader, int place) {
     return reader->large ? (int64_t)reader->words[place] : (int)reader->words[place];
@@ -52,9 +64,10 @@ static bool read_parts(const struct reader *reader, const struct places *at, int
     int counts = at->counts[which];
     const struct datatype *type = typed ? NULL : type_in(reader, at->types[which]);
     bool valid = words[counts] && words[counts + 1] && (typed ? words[at->types[which]] != 0 : type != NULL);
-    for (int k = 0; valid && k < reader->size; k++) {
+    for (int k = 0; valid && k < blocks_in(reader, which); k++) {
         int64_t count = entry_in(reader, counts, k),
-                offset = entry_in(reader, counts + 1, k) * (typed ? 1 : type->extent);
+                offset = typed && reader->neighbors ? ((const int64_t *)words[counts + 1])[k]
+                                                    : entry_in(reader, counts + 1, k) * (typed ? 1 : type->extent);
         if (typed)
             type = count ? datatype_of(mpi_handle_at((void *)words[at->types[which]], (size_t)k)) : &datatype_null;
         valid = read_items(&parts[k], words[at->buffers[which]] + (uintptr_t)offset, count, type);
@@ -73,17 +86,16 @@ static bool read_slices(const struct reader *reader, int place, const struct dat
     return valid;
 }
 
-/* `room` has space for two items for each rank. */
 static inline bool read_side(const struct reader *reader, const struct row *row, const struct places *at, int which,
                              int shape, struct arguments *a, struct items *room) {
     struct side *side = which ? &a->receive : &a->send;
     uintptr_t address = reader->words[at->buffers[which]];
-    int64_t count = count_in(reader, at->counts[which]) * (shape == SHAPE_BLOCKS ? reader->size : 1);
-    if (address == mpi.is.in_place)
-        return false;
+    int64_t count = count_in(reader, at->counts[which]) * (shape == SHAPE_BLOCKS ? blocks_in(reader, which) : 1);
+    if (address == mpi.is.in_place || !blocks_in(reader, which))
+        return !blocks_in(reader, which);
     if (shape_has_parts(shape)) {
-        side->parts = room + which * reader->size;
-        return read_parts(reader, at, which, shape == SHAPE_TYPES, room + which * reader->size);
+        side->parts = room + which * blocks_in(reader, 0);
+        return read_parts(reader, at, which, shape == SHAPE_TYPES, room + which * blocks_in(reader, 0));
     }
     const struct datatype *type = type_in(reader, at->types[which]);
     if (row->input == SHAPE_SLICES) {
@@ -98,12 +110,19 @@ static inline bool read_side(const struct reader *reader, const struct row *row,
 static inline bool read_call(const struct reader *reader, int collective, struct arguments *a, struct items *room) {
     const struct row *row = &collective_rows[collective];
     const struct places at = places_of(row);
-    *a = (struct arguments){collective, .root = row_is_rooted(row) ? (int)reader->words[at.root] : 0, .as_mpi = true};
+    *a = (struct arguments){collective, .root = row_is_rooted(row) ? (int)reader->words[at.root] : 0,
+                            .neighbors = reader->neighbors, .as_mpi = true};
+    if (row->flow == FLOW_NEIGHBORS && !reader->neighbors)
+        return false;
     if (row->input == SHAPE_NONE || (unsigned)a->root >= (unsigned)reader->size)
         return row->input == SHAPE_NONE;
     while (row->reduces && a->op < OP_OTHER &&
            (a->op == OP_AVG || mpi.is.ops[a->op] != (reader->words[at.op] & mpi.handle_mask)))
         a->op++;
+    if (row->reduces) {
+        a->other_op = reader->words[at.op] & mpi.handle_mask;
+        a->operand = type_in(reader, at.types[0]);
+    }
     bool is_root = reader->rank == a->root, stays = row->in_place == IN_PLACE_STAYS;
     bool sends = row->flow != FLOW_FROM_ROOT || is_root, receives = row->flow != FLOW_TO_ROOT || is_root;
     a->in_place =
@@ -117,6 +136,8 @@ static inline bool read_call(const struct reader *reader, int collective, struct
            (!receives || read_side(reader, row, &at, 1, output, a, room));
 }
 
+static int pass(struct name *name, uintptr_t *words);
+
 static bool narrow(const uintptr_t *words, int place, int count, int *to) {
     const int64_t *from = (const int64_t *)words[place];
     bool fits = true;
@@ -127,39 +148,47 @@ static bool narrow(const uintptr_t *words, int place, int count, int *to) {
 
 /* mpi4py calls a form with large counts wherever it finds one, so ours has to do without the library's. Only the counts
  * that matter on this rank are valid. Arrays must outlast a nonblocking call, though libraries read them at once. */
-static int pass_narrowed(const struct name *name, uintptr_t *words) {
+static int pass_narrowed(struct name *name, uintptr_t *words) {
     static int *_Atomic kept[1024];
     static _Atomic unsigned next;
     const struct row *row = &collective_rows[name->detail];
     const struct places at = places_of(row);
     mpi_handle comm = words[at.comm];
+    struct neighbors *neighbors = NULL;
     int between = 0, rank = 0, size = 0, code;
     if ((code = mpi.Comm_test_inter(comm, &between)) || (code = mpi.Comm_rank(comm, &rank)) ||
         (code = (between && !row->reduces ? mpi.Comm_remote_size : mpi.Comm_size)(comm, &size)))
         return code;
-    int *arrays = malloc(4 * (size_t)size * sizeof *arrays), *to = arrays;
+    if (row->flow == FLOW_NEIGHBORS && !between)
+        neighbors_of(comm, rank, &neighbors);
+    size = row->flow == FLOW_NEIGHBORS ? 0 : size;
+    int sizes[] = {neighbors ? neighbors->degrees[0] : size, neighbors ? neighbors->degrees[1] : size};
+    int *arrays = malloc((2 * (size_t)(sizes[0] + sizes[1]) + 1) * sizeof *arrays), *to = arrays;
     bool fits = arrays, off_root = row_is_rooted(row) && (int)words[at.root] != (between ? mpi.is.root : rank);
+    free(neighbors);
     for (int which = 0; fits && which < 2 - (at.counts[0] == at.counts[1]); which++) {
         int shape = which ? row->output : row->input, place = at.counts[which];
         bool unused =
             (shape != SHAPE_ONE && off_root) || (!row->reduces && words[at.buffers[which]] == mpi.is.in_place);
-        for (int k = 0; !unused && shape >= SHAPE_SLICES && k <= shape_has_parts(shape); k++, to += size) {
-            fits &= narrow(words, place + k, size, to);
+        int lists = shape == SHAPE_SLICES || (shape == SHAPE_TYPES && row->flow == FLOW_NEIGHBORS) ? 1 : 2;
+        for (int k = 0; !unused && shape >= SHAPE_SLICES && k < lists; k++, to += sizes[which]) {
+            fits &= narrow(words, place + k, sizes[which], to);
             words[place + k] = words[place + k] ? (uintptr_t)to : 0;
         }
         fits &= unused || shape >= SHAPE_SLICES || (int64_t)words[place] == (int)words[place];
     }
-    const uintptr_t *w = words;
     if (fits)
-        code = mpi.collectives[name->detail][name->nonblocking](w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8],
-                                                                w[9]);
+        code = pass(name - 2, words);
     else
         mpi.Comm_call_errhandler(comm, code = mpi.is.argument_error);
-    free(name->nonblocking ? atomic_exchange(&kept[next++ % 1024], arrays) : arrays);
+    free(name->form != BLOCKING ? atomic_exchange(&kept[next++ % 1024], arrays) : arrays);
     return code;
 }
 
-static inline int pass(struct name *name, uintptr_t *words) {
+static int pass(struct name *name, uintptr_t *words) {
+    if (name->form == PERSISTENT && !name->large && !pass_find(name))
+        return error_set(ERROR_OTHER, "this MPI library has no %s", name->text),
+               pass_error(words[places_of(&collective_rows[name->detail]).comm]);
     return !name->large || name->next || pass_find(name) || mpi_obstacle() ? pass_on(name, words)
                                                                            : pass_narrowed(name, words);
 }
@@ -177,9 +206,7 @@ static void free_owned(struct posted *posted) {
 
 static enum outcome post(struct communicator *communicator, const struct reader *reader, int collective,
                          void *request) {
-    bool uneven =
-        collective_rows[collective].input >= SHAPE_SLICES || collective_rows[collective].output >= SHAPE_SLICES;
-    struct owned *owned = malloc(sizeof *owned + (uneven ? 2 * (size_t)reader->size * sizeof *owned->room : 0));
+    struct owned *owned = malloc(sizeof *owned + room_for(reader, collective) * sizeof *owned->room);
     mpi_handle handle;
     if (!owned)
         return error_set(ERROR_MEMORY, "out of memory");
@@ -198,13 +225,11 @@ static enum outcome post(struct communicator *communicator, const struct reader 
 }
 
 static inline enum outcome run(struct communicator *communicator, const struct reader *reader, int collective) {
-    enum { FEW_RANKS = 64 };
-    const struct row *row = &collective_rows[collective];
-    struct items few[2 * FEW_RANKS], *room = few;
+    enum { FEW = 128 };
+    struct items few[FEW], *room = few;
     struct prepared prepared;
     enum outcome outcome = OUTCOME_PASSED;
-    if (reader->size > FEW_RANKS && (row->input >= SHAPE_SLICES || row->output >= SHAPE_SLICES) &&
-        !(room = malloc(2 * (size_t)reader->size * sizeof *room)))
+    if (room_for(reader, collective) > FEW && !(room = malloc(room_for(reader, collective) * sizeof *room)))
         return error_set(ERROR_MEMORY, "out of memory");
     if (read_call(reader, collective, &prepared.arguments, room)) {
         enum fitness fitness = arguments_prepare(&prepared, reader->rank, reader->size);
@@ -222,14 +247,37 @@ static struct communicator *served(uintptr_t word) {
     return communicator && communicator->standing != STANDING_LIBRARY ? communicator : NULL;
 }
 
+static void reach_hidden_names(void) { redirect_loaded(); }
+
+/* The library checks the arguments, and its request is the one that the program holds. */
+static int make_persistent(struct name *name, struct communicator *communicator, struct reader *reader,
+                           const uintptr_t *comm) {
+    uintptr_t words[MOST_WORDS];
+    struct persistent *made;
+    int code = pass(name, memcpy(words, reader->words, sizeof words));
+    if (code || !persistent_create(communicator, room_for(reader, name->detail), &made))
+        return code ? code : pass_error(*comm);
+    if (!made)
+        return 0;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, reach_hidden_names);
+    reader->neighbors = reader->neighbors ? made->own->neighbors : NULL;
+    persistent_keep(made, mpi_read_handle((void *)comm[2]),
+                    read_call(reader, name->detail, &made->posted.prepared.arguments, made->room));
+    return 0;
+}
+
 HOT int collectives_serve(struct name *name, uintptr_t *words) {
     const uintptr_t *comm = &words[places_of(&collective_rows[name->detail]).comm];
     struct communicator *communicator = pass_serves() ? served(*comm) : NULL;
     if (!communicator)
         return pass(name, words);
-    struct reader reader = {words, name->large, communicator->context.rank, communicator->context.size};
-    enum outcome outcome = name->nonblocking ? post(communicator, &reader, name->detail, (void *)comm[1])
-                                             : run(communicator, &reader, name->detail);
+    struct reader reader = {words, name->large, communicator->context.rank, communicator->context.size,
+                            is_neighborly(name->detail) ? communicator->neighbors : NULL};
+    if (name->form == PERSISTENT)
+        return make_persistent(name, communicator, &reader, comm);
+    enum outcome outcome = name->form == NONBLOCKING ? post(communicator, &reader, name->detail, (void *)comm[1])
+                                                     : run(communicator, &reader, name->detail);
     return outcome == OUTCOME_DONE ? 0 : outcome == OUTCOME_PASSED ? pass(name, words) : pass_error(*comm);
 }
 
@@ -238,4 +286,16 @@ int collectives_note_duplicate(struct name *name, uintptr_t *words) {
     if (communicator && communicator->standing == STANDING_NEW)
         communicator->duplicating = true;
     return pass_on(name, words);
+}
+
+/* Many programs make only nonblocking calls among neighbours, which would never set the communicator up. Where its
+ * parent is set up, all ranks are known to run under acoll. */
+int collectives_make_topology(struct name *name, uintptr_t *words) {
+    int code = pass_on(name, words);
+    struct communicator *parent = !code && pass_serves() ? served(*words) : NULL;
+    struct communicator *made =
+        parent && parent->standing == STANDING_READY ? served(mpi_read_handle((void *)words[name->detail])) : NULL;
+    if (made && collective_enter(made) == OUTCOME_DONE)
+        communicator_exit(made);
+    return code;
 }

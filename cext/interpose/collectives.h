@@ -7,3 +7,6 @@ int collectives_serve(struct name *name, uintptr_t *words);
 
 /* For MPI_Comm_idup, whose first word is the parent. */
 int collectives_note_duplicate(struct name *name, uintptr_t *words);
+
+/* For a constructor whose argument number `detail` gets the new communicator. */
+int collectives_make_topology(struct name *name, uintptr_t *words);

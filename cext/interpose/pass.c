@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/hot.h"
 #include "engine/lifetime.h"
@@ -20,15 +21,13 @@ mpi_function *pass_find(struct name *name) {
     if (name->next)
         return name->next;
     snprintf(real, sizeof real, "P%s", name->text + (*name->text == 'P'));
-    mpi_obstacle(); /* which finds where the library lies */
+    mpi_obstacle();                                    /* which finds where the library lies */
+    if (name->form == PERSISTENT && !mpi_symbol(real)) /* as Open MPI 4 has them */
+        snprintf(real, sizeof real, "PMPIX%s", strchr(name->text, '_'));
     void *own = mpi_symbol(real), *next = *name->text == 'P' && own ? NULL : dlsym(RTLD_NEXT, name->text);
     if ((name->next_is_profiler = next && !is_in_library(next)))
         has_profiler = true;
     return name->next = (mpi_function *)(name->next_is_profiler || !own ? next : own);
-}
-
-static inline int call(mpi_function *function, const uintptr_t *w) {
-    return function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9]);
 }
 
 HOT int pass_on(struct name *name, const uintptr_t *words) {
@@ -38,10 +37,10 @@ HOT int pass_on(struct name *name, const uintptr_t *words) {
         abort();
     }
     if (!name->next_is_profiler)
-        return call(next, words);
+        return mpi_call(next, words);
     bool before = in_profiler;
     in_profiler = true;
-    int code = call(next, words);
+    int code = mpi_call(next, words);
     in_profiler = before;
     return code;
 }

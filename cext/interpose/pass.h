@@ -2,14 +2,15 @@
 #pragma once
 #include "mpi/abi.h"
 
-enum { MOST_WORDS = 10 };
+enum call_form { BLOCKING, NONBLOCKING, PERSISTENT };
 
 struct name {
     const char *text;
     mpi_function *ours;
     int (*serve)(struct name *name, uintptr_t *words);
-    int detail;              /* for `serve` */
-    bool nonblocking, large; /* the forms with I and with _c */
+    int detail; /* for `serve` */
+    enum call_form form;
+    bool large; /* it ends in _c. The name without that is two earlier. */
 
     mpi_function *_Atomic next;
     bool next_is_profiler;

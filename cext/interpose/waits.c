@@ -3,11 +3,10 @@
 #include <math.h>
 
 #include "base/hot.h"
-#include "engine/grequest.h"
-#include "engine/request.h"
+#include "engine/persistent.h"
 
 struct awaited {
-    const void *handles;
+    char *handles;
     int count;
     bool any;
 };
@@ -35,14 +34,76 @@ static bool may_go_on(void *argument, const struct waiter *waiter) {
     return !awaited->any || !has_any;
 }
 
-HOT int waits_serve(struct name *name, uintptr_t *words) {
-    if (name->detail == WAIT_FOR_NOTHING) {
+/* A handle that is passed by value is the low part of its word. */
+static struct awaited handles_in(const struct name *name, uintptr_t *words) {
+    int on = name->detail & WAIT_ON;
+    char *handles = on == WAIT_ON_VALUE ? (char *)words : (char *)words[on == WAIT_ON_ARRAY];
+    return (struct awaited){handles,
+                            !handles              ? 0
+                            : on == WAIT_ON_ARRAY ? (int)words[0]
+                                                  : 1,
+                            (name->detail & WAIT_FOR) == WAIT_FOR_ANY};
+}
+
+static void *address_in(const struct awaited *awaited, int k) {
+    return awaited->handles + (size_t)k * (size_t)mpi.is.handle_bytes;
+}
+
+static int drive_and_pass(struct name *name, uintptr_t *words) {
+    if ((name->detail & WAIT_FOR) == WAIT_FOR_NOTHING) {
         requests_drive();
     } else if (requests_in_flight() || grequests_are_unmatched()) {
-        bool one = name->detail == WAIT_FOR_ONE;
-        struct awaited awaited = {(void *)words[!one], one ? 1 : (int)words[0], name->detail == WAIT_FOR_ANY};
-        if (awaited.handles)
-            requests_wait(may_go_on, &awaited, NULL, INFINITY);
+        struct awaited awaited = handles_in(name, words);
+        requests_wait(may_go_on, &awaited, NULL, INFINITY);
     }
+    return pass_on(name, words);
+}
+
+/* Puts the stand-in in the place of each active persistent request, for the length of the call. */
+static int with_stand_ins(struct name *name, uintptr_t *words) {
+    enum { FEW = 32 };
+    struct awaited awaited = handles_in(name, words);
+    struct persistent *few[FEW], **found = awaited.count > FEW ? malloc((size_t)awaited.count * sizeof *found) : few;
+    if (!found)
+        return error_set(ERROR_MEMORY, "out of memory"), pass_error(mpi.is.comm_self);
+    for (int k = 0; k < awaited.count; k++) {
+        struct persistent *each = persistent_find(mpi_read_handle(address_in(&awaited, k)));
+        if ((found[k] = each && each->active ? each : NULL))
+            mpi_write_handle(address_in(&awaited, k), each->active);
+    }
+    int code = drive_and_pass(name, words);
+    for (int k = 0; k < awaited.count; k++) {
+        if (found[k] && mpi_read_handle(address_in(&awaited, k)) == mpi.is.null_request)
+            found[k]->active = 0;
+        if (found[k])
+            mpi_write_handle(address_in(&awaited, k), found[k]->handle);
+    }
+    if (found != few)
+        free(found);
+    return code;
+}
+
+HOT int waits_serve(struct name *name, uintptr_t *words) {
+    return (persistent_count ? with_stand_ins : drive_and_pass)(name, words);
+}
+
+HOT int waits_start(struct name *name, uintptr_t *words) {
+    struct awaited awaited = handles_in(name, words);
+    if (!persistent_count || awaited.count <= 0)
+        return pass_on(name, words);
+    int code = 0;
+    for (int k = 0; !code && k < awaited.count; k++) {
+        struct persistent *own = persistent_find(mpi_read_handle(address_in(&awaited, k)));
+        words[0] = 1;
+        words[name->detail == WAIT_ON_ARRAY] = (uintptr_t)address_in(&awaited, k);
+        code = !own ? pass_on(name, words) : persistent_start(own) ? 0 : pass_error(mpi.is.comm_self);
+    }
+    return code;
+}
+
+int waits_free(struct name *name, uintptr_t *words) {
+    struct persistent *own = persistent_count && *words ? persistent_find(mpi_read_handle((void *)*words)) : NULL;
+    if (own)
+        persistent_free(own);
     return pass_on(name, words);
 }

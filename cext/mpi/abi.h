@@ -21,12 +21,20 @@ typedef int mpi_cancel_function(void *state, int complete);
 
 /* Any of MPI's functions. All their arguments are integers or pointers, and a callee ignores those that it lacks. */
 typedef int mpi_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t,
-                         uintptr_t, uintptr_t);
+                         uintptr_t, uintptr_t, uintptr_t);
+
+enum { MOST_WORDS = 11 };
+
+static inline int mpi_call(mpi_function *function, const uintptr_t *w) {
+    return function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10]);
+}
 
 /* A handle that MPI writes must start as 0, since an int fills only half of it. */
 #define MPI_FUNCTIONS(X)                                                                                               \
     X(Add_error_code, int, int *)                                                                                      \
     X(Add_error_string, int, const char *)                                                                             \
+    X(Cart_shift, mpi_handle, int, int, int *, int *)                                                                  \
+    X(Cartdim_get, mpi_handle, int *)                                                                                  \
     X(Comm_c2f, mpi_handle)                                                                                            \
     X(Comm_call_errhandler, mpi_handle, int)                                                                           \
     X(Comm_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
@@ -40,8 +48,13 @@ typedef int mpi_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, 
     X(Comm_size, mpi_handle, int *)                                                                                    \
     X(Comm_split, mpi_handle, int, int, mpi_handle *)                                                                  \
     X(Comm_test_inter, mpi_handle, int *)                                                                              \
+    X(Dist_graph_neighbors, mpi_handle, int, int *, int *, int, int *, int *)                                          \
+    X(Dist_graph_neighbors_count, mpi_handle, int *, int *, int *)                                                     \
     X(Error_string, int, char *, int *)                                                                                \
     X(Finalized, int *)                                                                                                \
+    X(Get_count, const mpi_status *, mpi_handle, int *)                                                                \
+    X(Graph_neighbors, mpi_handle, int, int, int *)                                                                    \
+    X(Graph_neighbors_count, mpi_handle, int, int *)                                                                   \
     X(Grequest_complete, mpi_handle)                                                                                   \
     X(Grequest_start, mpi_query_function *, mpi_free_function *, mpi_cancel_function *, void *, mpi_handle *)          \
     X(Group_free, mpi_handle *)                                                                                        \
@@ -51,11 +64,13 @@ typedef int mpi_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, 
     X(Isend, const void *, int, mpi_handle, int, int, mpi_handle, mpi_handle *)                                        \
     X(Op_create, mpi_op_function *, int, mpi_handle *)                                                                 \
     X(Query_thread, int *)                                                                                             \
+    X(Reduce_local, const void *, void *, int, mpi_handle, mpi_handle)                                                 \
     X(Request_get_status, mpi_handle, int *, mpi_status *)                                                             \
     X(Send, const void *, int, mpi_handle, int, int, mpi_handle)                                                       \
     X(Status_set_cancelled, mpi_status *, int)                                                                         \
     X(Status_set_elements, mpi_status *, mpi_handle, int)                                                              \
     X(Test, mpi_handle *, int *, mpi_status *)                                                                         \
+    X(Topo_test, mpi_handle, int *)                                                                                    \
     X(Type_create_keyval, mpi_copy_function *, mpi_delete_function *, int *, void *)                                   \
     X(Type_free, mpi_handle *)                                                                                         \
     X(Type_get_attr, mpi_handle, int, void *, int *)                                                                   \
@@ -94,7 +109,9 @@ enum combiner {
 
 struct mpi_constants {
     mpi_handle null_comm, comm_world, comm_self, null_request, null_type, byte;
-    mpi_handle types[TYPE_OTHER], ops[OP_AVG]; /* bool as bytes has bitwise ops too; the half types have no handle */
+    mpi_handle types[TYPE_OTHER], ops[OP_AVG];   /* bool as bytes has bitwise ops too; the half types have no handle */
+    mpi_handle maxloc, minloc, no_reductions[3]; /* the last are MPI_REPLACE, MPI_NO_OP and MPI_OP_NULL */
+    int cartesian, graph, distributed_graph;
     uintptr_t in_place;
     int handle_bytes, other_error, argument_error, root, thread_multiple, order_c, distribute_block, distribute_none;
     int default_block, combiners[COMBINERS];

@@ -13,6 +13,8 @@ static const struct mpi_constants mpich = {
               0x4c00083e, 0, 0, 0x4c00040a, 0x4c00080b, 0x4c00100c, 0x4c000840, 0x4c001041, 0x4c002042},
     .ops = {0x58000003, 0x58000004, 0x58000002, 0x58000001, 0x58000005, 0x58000007, 0x58000009, 0x58000006,
             0x58000008, 0x5800000a},
+    .maxloc = 0x5800000c, .minloc = 0x5800000b, .no_reductions = {0x5800000d, 0x5800000e, 0x18000000},
+    .cartesian = 2, .graph = 1, .distributed_graph = 3,
     .in_place = UINTPTR_MAX, .handle_bytes = 4, .other_error = 15, .argument_error = 12, .root = -3, .thread_multiple = 3,
     .order_c = 56, .distribute_block = 121, .distribute_none = 123, .default_block = -49767,
     .combiners = {1, 17, 15, 16, 20, 2, 18, 3, 4, 6, 7, 9, 10, 19, 12, 13, 14},
@@ -25,6 +27,8 @@ static const struct mpi_constants standard = {
     .types = {0x241, 0x240, 0x241, 0x248, 0x249, 0x250, 0x251, 0x258, 0x259, 0, 0, 0x210, 0x214, 0x220, 0x212, 0x216,
               0x224},
     .ops = {0x21, 0x24, 0x22, 0x23, 0x30, 0x31, 0x32, 0x28, 0x29, 0x2a},
+    .maxloc = 0x39, .minloc = 0x38, .no_reductions = {0x3c, 0x3d, 0x20},
+    .cartesian = 211, .graph = 212, .distributed_graph = 213,
     .in_place = 1, .handle_bytes = 8, .other_error = 16, .argument_error = 13, .root = -4, .thread_multiple = 4096,
     .order_c = 12, .distribute_block = 17, .distribute_none = 16, .default_block = 19,
     .combiners = {101, 115, 113, 114, 117, 102, 116, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112},
@@ -32,6 +36,7 @@ static const struct mpi_constants standard = {
 
 /* Its handles are the addresses of objects. */
 static const struct mpi_constants open_mpi = {
+    .cartesian = 1, .graph = 2, .distributed_graph = 3,
     .in_place = 1, .handle_bytes = 8, .other_error = 16, .argument_error = 13, .root = -4, .thread_multiple = 3,
     .order_c = 0, .distribute_block = 0, .distribute_none = 2, .default_block = -1,
     .combiners = {0, 16, 14, 15, 19, 1, 17, 2, 3, 5, 6, 8, 9, 18, 11, 12, 13},
@@ -65,6 +70,10 @@ static void learn_objects(void *library, struct mpi_constants *constants) {
         constants->types[k] = open_mpi_types[k] ? object(library, "mpi_", open_mpi_types[k]) : 0;
     for (int k = 0; k < OP_AVG; k++)
         constants->ops[k] = object(library, "mpi_op_", open_mpi_ops[k]);
+    constants->maxloc = object(library, "mpi_op_", "maxloc");
+    constants->minloc = object(library, "mpi_op_", "minloc");
+    for (int k = 0; k < 3; k++)
+        constants->no_reductions[k] = object(library, "mpi_op_", (const char *[]){"replace", "no_op", "null"}[k]);
 }
 
 bool constants_learn(void *library, struct mpi_constants *constants) {

@@ -8,6 +8,8 @@ struct datatype {
     ptrdiff_t extent;
     ptrdiff_t low, high; /* the bytes that one item touches */
     int element;
+    bool is_pair;                  /* it is predefined for MINLOC and MAXLOC */
+    int located;                   /* then the element of its value, if there are kernels for it */
     bool dense;                    /* items are plain bytes, end to end from the address */
     _Atomic int holders;           /* 0 for one that isn't counted */
     struct region item;            /* its `start` is an offset */

@@ -176,6 +176,10 @@ static char kind_of(mpi_handle handle, enum combiner combiner) {
         "b C_BOOL CXX_BOOL ",
         "h BFLOAT16 BFLOAT16_T ",
         "g LONG_DOUBLE ",
+        "I SHORT_INT 2INT LONG_INT ",
+        "F FLOAT_INT DOUBLE_INT ",
+        "L LONG_DOUBLE_INT ",
+        "P 2REAL 2DOUBLE_PRECISION 2INTEGER ",
         "G C_LONG_DOUBLE_COMPLEX CXX_LONG_DOUBLE_COMPLEX ",
     };
     char name[256] = "", *word;
@@ -190,12 +194,19 @@ static char kind_of(mpi_handle handle, enum combiner combiner) {
     return 0;
 }
 
-static bool decode_predefined(struct datatype *owner, enum combiner combiner, struct datatype *type) {
+static int element_of(char kind, size_t bytes) {
     static const char kinds[TYPE_OTHER + 1] = "biuiuiuiufhffgccG";
+    int element = 0;
+    while (element < TYPE_OTHER && (kinds[element] != kind || element_bytes[element] != bytes))
+        element++;
+    return element;
+}
+
+static bool decode_predefined(struct datatype *owner, enum combiner combiner, struct datatype *type) {
     char kind = kind_of(type->handle, combiner);
-    for (type->element = 0; type->element < TYPE_OTHER; type->element++)
-        if (kinds[type->element] == kind && element_bytes[type->element] == type->size)
-            break;
+    type->element = element_of(kind, type->size);
+    type->is_pair = kind && strchr("IFLP", kind);
+    type->located = element_of(kind == 'I' ? 'i' : kind == 'F' ? 'f' : kind == 'L' ? 'g' : 0, type->size - sizeof(int));
     type->item = region_of(NULL, type->size);
     if ((size_t)type->high <= type->size)
         return true;

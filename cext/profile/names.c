@@ -16,9 +16,6 @@
 #define UNSIZED(kind, name, ...) COUNTED(kind, name, false, __VA_ARGS__)
 #define SERVED(name) NAME(name, collectives, name, true, false, 0, 0) NAME(name##_c, collectives, name, true, false, 0, 0)
 #define COLLECTIVE(number, function, method, ...) SERVED(method) SERVED(I##function)
-#define NEIGHBOURS(name) \
-    UNSIZED(collectives, name##_allgather, 1, 4) UNSIZED(collectives, name##_alltoall, 1, 4) \
-    PLAIN(collectives, name##_allgatherv) PLAIN(collectives, name##_alltoallv) PLAIN(collectives, name##_alltoallw)
 #define SEND(name) SIZED(messages, name, 1, 0)
 #define RECEIVE(name) UNSIZED(messages, name, 1, 0)
 #define FILE_ACCESS(verb) \
@@ -31,7 +28,7 @@
 #define WINDOW(name) PLAIN(one-sided, Win_##name)
 #define MAKER(name) PLAIN(communicators, name)
 #define EACH_NAME \
-    PLAIN(, Init) PLAIN(, Init_thread) EACH_SIGNATURE(COLLECTIVE) NEIGHBOURS(Neighbor) NEIGHBOURS(Ineighbor) \
+    PLAIN(, Init) PLAIN(, Init_thread) EACH_SIGNATURE(COLLECTIVE) \
     SEND(Send) SEND(Ssend) SEND(Bsend) SEND(Rsend) SEND(Isend) SEND(Issend) SEND(Ibsend) SEND(Irsend) \
     SEND(Sendrecv_replace) SIZED(messages, Sendrecv, 1, 6) RECEIVE(Recv) RECEIVE(Irecv) RECEIVE(Mrecv) RECEIVE(Imrecv) \
     PLAIN(messages, Probe) PLAIN(messages, Iprobe) PLAIN(messages, Mprobe) PLAIN(messages, Improbe) \

@@ -7,6 +7,7 @@
 
 #include "core/wait.h"
 #include "os/fiber.h"
+#include "transport/remote.h"
 #include "transport/step.h"
 
 enum { TAG_DATA, TAG_ASIDE };
@@ -18,9 +19,24 @@ struct round {
     struct context *context;
     struct transfer *transfers;
     int count, tag, buffer;
+    bool framed, takes_less; /* with frames, a transfer's `left` counts one more than its bytes, until it is over */
     bool moved;
     int awaited, remote; /* a rank that is still needed; how many transfers with other nodes are left */
 };
+
+/* What starts a framed transfer to a member. To another node, the last message is the first that isn't full. */
+struct frame {
+    struct signature call;
+    uint64_t bytes;
+    struct loan loan;
+};
+
+_Static_assert(sizeof(struct frame) <= LINE / 2, "a piece has half a line or more");
+
+static bool check_size(const struct round *round, const struct transfer *t, size_t sent) {
+    return sent == t->bytes || (sent < t->bytes && round->takes_less) ||
+           context_fail_pair(round->context, t->rank, sent, round->context->rank, t->bytes);
+}
 
 static int member_for(const struct round *round, const struct transfer *transfer) {
     return round->tag == TAG_ASIDE ? -1 : round->context->member_of[transfer->rank];
@@ -37,10 +53,11 @@ static bool is_due(const struct round *round, const struct transfer *transfer) {
 static int start_message(struct round *round, struct transfer *t) {
     const struct context *context = round->context;
     const struct address *theirs = &context->addresses[t->rank], *own = &context->addresses[context->rank];
-    char *start = t->packed ? t->packed : t->regions->start + (t->bytes - t->left);
-    int bytes = (int)(t->in_flight = least(t->left, MESSAGE_BYTES));
+    char *start = t->packed ? t->packed : t->regions->start + (t->bytes + round->framed - t->left);
+    int bytes = (int)least(t->left - round->framed, MESSAGE_BYTES);
     if (t->packed && t->sending)
-        cursor_pack(start, &t->cursor, t->in_flight);
+        cursor_pack(start, &t->cursor, (size_t)bytes);
+    t->in_flight = (size_t)bytes + 1;
     t->request = 0;
     return t->sending ? mpi.Isend(start, bytes, mpi.is.byte, theirs->rank, theirs->tag + round->tag, context->network,
                                   &t->request)
@@ -50,12 +67,15 @@ static int start_message(struct round *round, struct transfer *t) {
 
 static int test_message(struct round *round, struct transfer *t) {
     mpi_status status;
-    int done, code = mpi.Test(&t->request, &done, &status);
-    if (code || !done)
+    int done, bytes = (int)t->in_flight - 1, code = mpi.Test(&t->request, &done, &status);
+    if (code || !done || (round->framed && !t->sending && (code = mpi.Get_count(&status, mpi.is.byte, &bytes))))
         return code;
     if (t->packed && !t->sending)
-        cursor_unpack(&t->cursor, t->packed, t->in_flight);
-    round->remote -= (t->left -= t->in_flight) == 0;
+        cursor_unpack(&t->cursor, t->packed, (size_t)bytes);
+    t->left -= (size_t)bytes;
+    if (round->framed && bytes < MESSAGE_BYTES && check_size(round, t, t->bytes + 1 - t->left))
+        t->left = 0;
+    round->remote -= t->left == 0;
     round->moved = true;
     t->in_flight = 0;
     return 0;
@@ -129,36 +149,75 @@ static bool start_local(struct context *context, struct round *round) {
     return context_stores(context, context->me) && claim_buffer(context, round->buffer);
 }
 
-static void send_pieces(struct context *context, const struct round *round, struct transfer *transfer, int to) {
+static void write_frame(struct context *context, struct transfer *transfer, char *room) {
+    struct frame frame = {context->status.call, transfer->bytes, {.transport = BY_SEGMENT}};
+    if (transfer->bytes > KERNEL_FROM && contiguous(transfer))
+        frame.loan = remote_lend(context, transfer->regions->start, transfer->bytes);
+    transfer->lent = frame.loan.transport != BY_SEGMENT;
+    transfer->left = transfer->lent ? 1 : transfer->bytes;
+    context->transport = (int)most((size_t)context->transport, frame.loan.transport);
+    memcpy(room, &frame, sizeof frame);
+}
+
+/* A loan is over when its frame has been taken. */
+static void send_pieces(struct context *context, struct round *round, struct transfer *transfer, int to) {
     struct member *member = &context->members[to];
     struct mailbox *mailbox = &context->mine->mailboxes[to];
-    while (transfer->left && member->sent - taken_by(context, to) < 2) {
+    while (transfer->left && !transfer->lent && member->sent - taken_by(context, to) < 2) {
         uint32_t turn = member->sent & 1;
         size_t offset = transfer->room + turn * transfer->piece_bytes,
-               bytes = least(transfer->left, transfer->piece_bytes);
-        cursor_hand_over(context->stores[context->me]->channels + offset, &transfer->cursor, bytes,
-                         context->copying.streams_to_peers);
+               head = round->framed && !transfer->begun ? sizeof(struct frame) : 0;
+        char *room = context->stores[context->me]->channels + offset;
+        if (head)
+            write_frame(context, transfer, room);
+        size_t bytes = transfer->lent ? 0 : least(transfer->left, transfer->piece_bytes - head);
+        cursor_hand_over(room + head, &transfer->cursor, bytes, context->copying.streams_to_peers);
         mailbox->pieces[turn].offset = (uint32_t)offset;
         mailbox->pieces[turn].bytes = (uint32_t)bytes;
         atomic_store_explicit(&mailbox->sent, ++member->sent, memory_order_release);
         member->owed[round->buffer] = member->sent;
-        member->owes[round->buffer] = true;
+        member->owes[round->buffer] = transfer->begun = round->moved = true;
         transfer->left -= bytes;
     }
+    if (transfer->lent && member->sent == taken_by(context, to))
+        transfer->left = 0, round->moved = true;
 }
 
-static bool receive_pieces(struct context *context, struct transfer *transfer, int from) {
+static bool read_frame(struct context *context, const struct round *round, struct transfer *transfer, int from,
+                       const char *room) {
+    struct frame frame;
+    struct borrowed theirs;
+    memcpy(&frame, room, sizeof frame);
+    if (memcmp(&frame.call, &context->status.call, sizeof frame.call) != 0)
+        return context_fail_mismatch(context, transfer->rank, &frame.call);
+    if (!check_size(round, transfer, transfer->left = frame.bytes) || frame.loan.transport == BY_SEGMENT)
+        return !context->status.failure.fault;
+    struct region filled = *transfer->regions; /* a copy goes by `bytes`, and stops there */
+    filled.bytes = frame.bytes;
+    transfer->left = 0;
+    return remote_borrow(context, from, frame.loan, frame.bytes, &theirs) &&
+           remote_copy(context, &theirs, 0, NULL, &filled, false, false) && remote_loans_held(context);
+}
+
+static bool receive_pieces(struct context *context, struct round *round, struct transfer *transfer, int from) {
     struct member *member = &context->members[from];
     const struct mailbox *mailbox = &context->areas[from]->mailboxes[context->me];
     while (transfer->left && atomic_load_explicit(&mailbox->sent, memory_order_acquire) != member->taken) {
         size_t offset = mailbox->pieces[member->taken & 1].offset, bytes = mailbox->pieces[member->taken & 1].bytes;
-        if (transfer->left == transfer->bytes && !(step_await(context, from) && context_stores(context, from)))
+        size_t head = round->framed && !transfer->begun ? sizeof(struct frame) : 0;
+        if (!transfer->begun && !((round->framed || step_await(context, from)) && context_stores(context, from)))
             return false;
-        if (bytes > transfer->left || offset + bytes > 2 * CHANNEL_BYTES)
+        if (offset + head + bytes > 2 * CHANNEL_BYTES)
             return context_fail(context, FAULT_CORRUPT, member->rank, 0);
-        cursor_unpack(&transfer->cursor, context->stores[from]->channels + offset, bytes);
+        const char *room = context->stores[from]->channels + offset;
+        if (head && !read_frame(context, round, transfer, from, room))
+            return false;
+        if (bytes > transfer->left)
+            return context_fail(context, FAULT_CORRUPT, member->rank, 0);
+        cursor_unpack(&transfer->cursor, room + head, bytes);
         atomic_store_explicit(&context->mine->mailboxes[from].taken, ++member->taken, memory_order_release);
         transfer->left -= bytes;
+        transfer->begun = round->moved = true;
     }
     return true;
 }
@@ -167,15 +226,13 @@ static bool poll_round(struct context *context, struct round *round) {
     if (round->remote)
         fiber_call_outside(context->fiber, poll_messages, round);
     for (struct transfer *t = round->transfers; t < round->transfers + round->count; t++) {
-        size_t before = t->left;
         int member = member_for(round, t);
         if (member < 0 || !is_due(round, t))
             continue;
         if (t->sending)
             send_pieces(context, round, t, member);
-        else if (!receive_pieces(context, t, member))
+        else if (!receive_pieces(context, round, t, member))
             return false;
-        round->moved |= t->left != before;
         if (t->left)
             round->awaited = t->rank;
     }
@@ -192,8 +249,9 @@ static bool line_up(struct context *context, struct round *round) {
         cursor_start(&t->cursor, t->regions);
         t->packed = NULL;
         t->in_flight = 0;
+        t->begun = t->lent = false;
         t->behind = latest[t->rank][t->sending];
-        if ((t->left = t->bytes))
+        if ((t->left = t->bytes + round->framed))
             latest[t->rank][t->sending] = k;
     }
     return latest;
@@ -224,6 +282,13 @@ bool channel_exchange(struct context *context, struct transfer *transfers, int c
 
 bool channel_exchange_aside(struct context *context, struct transfer *transfers, int count) {
     return run_round(context, (struct round){.transfers = transfers, .count = count, .tag = TAG_ASIDE});
+}
+
+bool channel_exchange_framed(struct context *context, struct transfer *transfers, int count, bool takes_less) {
+    bool done = run_round(
+        context, (struct round){.transfers = transfers, .count = count, .framed = true, .takes_less = takes_less});
+    remote_end_call(context);
+    return done;
 }
 
 bool transfers_open(struct context *context, struct transfers *transfers) {

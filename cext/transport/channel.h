@@ -13,9 +13,18 @@ struct transfer {
     size_t left, room, piece_bytes;
     char *packed;       /* room for a message, if the transfer is strided */
     mpi_handle request; /* of the message in flight */
-    size_t in_flight;
+    size_t in_flight;   /* its bytes, plus one */
+    bool begun, lent;
     int behind; /* the previous transfer in the same direction with the same rank, or -1 */
 };
+
+static inline void transfer_set(struct transfer *t, int rank, bool sending, const struct region *regions,
+                                size_t bytes) {
+    t->rank = rank;
+    t->sending = sending;
+    t->bytes = bytes;
+    t->regions = regions;
+}
 
 /* Runs one round of transfers at once. They match in order for each pair of ranks. The members must have posted the
  * call's step, or be about to. */
@@ -23,6 +32,10 @@ bool channel_exchange(struct context *context, struct transfer *transfers, int c
 
 /* The same with every message by MPI, and apart from the messages of channel_exchange. */
 bool channel_exchange_aside(struct context *context, struct transfer *transfers, int count);
+
+/* The same outside the steps. Each transfer has one region, and travels with its size, even if that is 0. A long one to
+ * a member is lent. */
+bool channel_exchange_framed(struct context *context, struct transfer *transfers, int count, bool takes_less);
 
 /* Rounds of one transfer. What is received fills the first `bytes` of the block. */
 bool channel_send(struct context *context, int rank, struct region block);
@@ -44,8 +57,7 @@ static inline void transfers_add(struct transfers *transfers, int rank, bool sen
         return;
     struct region *kept = &transfers->regions[transfers->count];
     *kept = block;
-    transfers->list[transfers->count++] =
-        (struct transfer){.rank = rank, .sending = sending, .bytes = bytes, .regions = kept};
+    transfer_set(&transfers->list[transfers->count++], rank, sending, kept, bytes);
 }
 
 /* Runs the round, and leaves the list empty. */

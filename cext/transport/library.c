@@ -13,14 +13,13 @@ bool library_succeeded(struct context *context, int code) {
 /* The library may call the program's ops from any function that makes progress, so it never runs on a fiber. */
 struct errand {
     mpi_function *function;
-    uintptr_t words[10];
+    uintptr_t words[MOST_WORDS];
     int code;
 };
 
 static void run_errand(void *argument) {
     struct errand *errand = argument;
-    const uintptr_t *w = errand->words;
-    errand->code = errand->function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9]);
+    errand->code = mpi_call(errand->function, errand->words);
 }
 
 static bool run(struct context *context, struct errand *errand) {

@@ -11,6 +11,9 @@ struct loan {
 
 _Static_assert(TRANSPORTS <= 8, "a loan names its transport");
 
+/* The kernel's copy costs a call, and a look-up of pages for each run. */
+enum { KERNEL_FROM = 32 << 10 };
+
 struct borrowed {
     char *local; /* NULL when it isn't mapped here. Use it only inside remote_touch. */
     struct loan loan;

@@ -202,7 +202,8 @@ def test_rows_of_different_sizes_are_a_mismatch(comm):
     for ranks_per_node in (1, 2):
         with duplicate(comm, ACOLL_RANKS_PER_NODE=ranks_per_node) as each:
             halo = acoll.Halo(each, [comm.rank], [1 - comm.rank])
-            with pytest.raises(acoll.MismatchError, match="bytes"):
+            truncated = ranks_per_node == 1 and comm.rank == 0  # Between nodes the library finds that.
+            with pytest.raises(acoll.Error if truncated else acoll.MismatchError, match="(?i)truncated|24"):
                 halo.exchange(np.zeros((2, 3 + comm.rank)))
             with pytest.raises(acoll.Error, match="failed earlier"):
                 halo.exchange(np.zeros((2, 3)))
@@ -212,7 +213,7 @@ def test_rows_of_different_sizes_are_a_mismatch(comm):
 @on_ranks(4)
 def test_across_nodes_only_the_needed_rows_move_and_only_neighbours_wait(comm):
     def sent():
-        return sum(record.bytes for record in acoll.stats() if record.algorithm == "halo")
+        return sum(record.bytes for record in acoll.stats() if record.collective == "neighbor_alltoallv")
 
     with duplicate(comm, ACOLL_RANKS_PER_NODE=1, ACOLL_TIMEOUT=60) as apart:
         halo = acoll.Halo(apart, range(100 * comm.rank, 100 * comm.rank + 100), [100 * (comm.rank ^ 1) + 7])
@@ -233,10 +234,8 @@ def test_across_nodes_a_missing_neighbour_times_out(comm):
 
         halo, x = acoll.Halo(apart, [comm.rank], [1 - comm.rank]), np.zeros(2)
         if comm.rank == 0:
-            context_of(apart).status.settings.timeout, started = (
-                0.1,
-                time.monotonic(),
-            )  # Only now, so that set-up has no limit.
+            context_of(halo._graph).status.settings.timeout = 0.1  # Only now, so that the set-up has no limit.
+            started = time.monotonic()
             with pytest.raises(acoll.CollectiveTimeout, match="rank 1"):
                 halo.exchange(x)
             assert time.monotonic() - started >= 0.1
@@ -244,6 +243,14 @@ def test_across_nodes_a_missing_neighbour_times_out(comm):
         if comm.rank == 1:
             halo.exchange(x)
         comm.Barrier()
+
+
+@on_ranks(2)
+def test_a_halo_gives_its_communicator_back(comm):
+    halo = acoll.Halo(comm, [comm.rank], [1 - comm.rank])
+    graph = halo._graph
+    del halo
+    assert graph == MPI.COMM_NULL
 
 
 @on_ranks(4)

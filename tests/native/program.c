@@ -44,7 +44,7 @@ static int call(const struct example *e, MPI_Comm comm, MPI_Request *request) {
         CALL(SCAN, Scan, Iscan, in, out, n, t, MPI_SUM, comm);
         CALL(SCATTER, Scatter, Iscatter, in, n, t, out, n, t, root, comm);
         CALL(SCATTERV, Scatterv, Iscatterv, in, sends, from, t, out, e->received, t, root, comm);
-    case COLLECTIVES:
+    default:
         break;
     }
     return MPI_ERR_OTHER;
@@ -70,7 +70,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
     struct example e = example_create(rank, size);
-    for (e.collective = 0; e.collective < COLLECTIVES; e.collective++) {
+    for (e.collective = 0; e.collective < NEIGHBOR_ALLGATHER; e.collective++) {
         for (size_t k = 0; k < 4 * sizeof counts / sizeof *counts; k++) {
             e.count = counts[k / 4];
             try(&e, comm, k & 1, k & 2);
@@ -80,5 +80,5 @@ int main(int argc, char **argv) {
     MPI_Comm_free(&comm);
     MPI_Finalize();
     if (rank == 0)
-        printf("%d collectives on %d ranks: right\n", COLLECTIVES, size);
+        printf("%d collectives on %d ranks: right\n", NEIGHBOR_ALLGATHER, size);
 }

@@ -81,7 +81,7 @@ static void draw_call(struct part *part, uint64_t *common, int number) {
     struct example *e = &part->example;
     uint32_t salt = e->salt = draw(common);
     bool runs_ahead = number % 48 < 12; /* runs of these let a rank get ahead */
-    e->collective = runs_ahead ? ahead[number / 48 % 4] : (int)(draw(common) % COLLECTIVES);
+    e->collective = runs_ahead ? ahead[number / 48 % 4] : (int)(draw(common) % NEIGHBOR_ALLGATHER);
     e->count = (int)(draw(common) % limits[salt % 8]);
     e->root = row_is_rooted(&collective_rows[e->collective]) ? number / 48 % e->size : 0;
     example_fill(e, salt & 32);

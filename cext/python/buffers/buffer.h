@@ -44,6 +44,9 @@ enum reading buffer_read(struct buffer *buffer, PyObject *spec, size_t blocks);
 enum reading buffer_read_v(struct buffer *buffer, PyObject *spec, int size);
 enum reading buffer_read_w(struct buffer *buffer, PyObject *spec, int size);
 
+/* The datatype that mpi4py would give the library for a buffer of one part, or NULL if it knows of none. */
+const struct datatype *buffer_datatype(const struct buffer *buffer);
+
 /* An integer for each rank, from a sequence. */
 bool buffer_read_list(const char *name, PyObject *object, const char *what, bool signed_ok, Py_ssize_t *values,
                       int size);

@@ -314,3 +314,15 @@ enum reading buffer_read_v(struct buffer *buffer, PyObject *spec, int size) {
 enum reading buffer_read_w(struct buffer *buffer, PyObject *spec, int size) {
     return read_spec(buffer, spec, 'w', (size_t)size);
 }
+
+const struct datatype *buffer_datatype(const struct buffer *buffer) {
+    static const struct datatype *by_code[128];
+    if (buffer->whole.type != &buffer->own)
+        return buffer->whole.type;
+    int code = PyArray_DESCR(buffer->array)->type & 127;
+    PyObject *name = by_code[code] || buffer->own.element == TYPE_OTHER ? NULL : PyUnicode_FromOrdinal(code);
+    if (name && !(by_code[code] = read_type(name, buffer->name)))
+        PyErr_Clear();
+    Py_XDECREF(name);
+    return by_code[code] && by_code[code]->size == buffer->own.size ? by_code[code] : NULL;
+}

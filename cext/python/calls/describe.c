@@ -32,7 +32,7 @@ static PyObject *describe(PyObject *module, PyObject *args) {
         return NULL;
     if (rank < 0 || rank >= size)
         return PyErr_Format(PyExc_ValueError, "%d is no rank of %d", rank, size);
-    enum reading reading = parse(&given, rank, size, &buffers, &p);
+    enum reading reading = parse(&given, rank, size, NULL, &buffers, &p);
     PyObject *sides[] = {Py_None, Py_None};
     if ((reading == READING_OK || reading == READING_LACKS_COUNTS) && (sides[0] = describe_side(&buffers.send)) &&
         (sides[1] = describe_side(&buffers.receive)))

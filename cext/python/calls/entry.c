@@ -37,7 +37,8 @@ static inline PyObject *run(struct communicator *communicator, const struct give
     struct buffers buffers;
     struct prepared prepared;
     enum outcome outcome = OUTCOME_PASSED;
-    enum reading reading = parse(given, communicator->context.rank, communicator->context.size, &buffers, &prepared);
+    enum reading reading = parse(given, communicator->context.rank, communicator->context.size, communicator->neighbors,
+                                 &buffers, &prepared);
     if (reading == READING_OK) {
         bool was_whole = !communicator->context.status.failure.fault;
         communicator_reference(communicator);
@@ -85,7 +86,8 @@ HOT PyObject *entry_call(const struct given *given, bool nonblocking) {
     if (!state_ready() || !communicator_in(given->comm, given->as_mpi, &communicator))
         return NULL;
     requests_collect();
-    if (communicator && communicator->context.status.intercepted && is_mpi_comm(given->comm))
+    if (communicator && communicator->context.status.intercepted && is_mpi_comm(given->comm) &&
+        !is_neighborly(given->collective))
         return forward_to_python("intercepted", given, nonblocking);
     if (given->as_mpi && !(buffer_is_plain(given->sbuf) && buffer_is_plain(given->rbuf) && given->op != py.ops[OP_AVG]))
         return by_mpi4py(given, nonblocking);

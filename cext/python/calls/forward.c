@@ -20,9 +20,9 @@ PyObject *forward_given(enum route route, const struct given *given, bool nonblo
     PyObject *comm = is_mpi_comm(given->comm) ? Py_NewRef(given->comm) : PyObject_GetAttrString(given->comm, "comm");
     PyObject *values[6] = {comm};
     Py_ssize_t count = 1;
-    if (row->in_place != IN_PLACE_NEVER && row->in_place != IN_PLACE_ALWAYS)
+    if (row->input != SHAPE_NONE && row->in_place != IN_PLACE_ALWAYS)
         values[count++] = given->sbuf;
-    if (row->in_place != IN_PLACE_NEVER)
+    if (row->input != SHAPE_NONE)
         values[count++] = given->rbuf;
     if (row->input == SHAPE_SLICES)
         values[count++] = or_none(given->counts);

@@ -37,7 +37,13 @@ PER_ROW bool says_in_place(PyObject *object) {
 PER_ROW bool choose_sides(const struct row *row, int rank, struct arguments *a, PyObject **sbuf, PyObject **rbuf) {
     bool sends = row->flow != FLOW_FROM_ROOT || rank == a->root, stays = row->in_place == IN_PLACE_STAYS;
     bool receives = row->flow == FLOW_TO_ROOT ? rank == a->root : row->flow != FLOW_BELOW_SELF || rank > 0;
-    if ((a->in_place = row->in_place == IN_PLACE_ALWAYS))
+    if (row->flow == FLOW_NEIGHBORS && !a->neighbors)
+        return REFUSE(ValueError, "comm has no topology; make one with Create_cart or Create_dist_graph_adjacent");
+    if (row->flow == FLOW_NEIGHBORS) {
+        *sbuf = a->neighbors->degrees[0] ? *sbuf : NULL;
+        *rbuf = a->neighbors->degrees[1] ? *rbuf : NULL;
+    }
+    if ((a->in_place = row->in_place == IN_PLACE_ALWAYS) || row->in_place == IN_PLACE_NEVER)
         return true;
     bool in_place = says_in_place(stays ? *rbuf : *sbuf) || (row->in_place == IN_PLACE_START && *sbuf == *rbuf);
     if (in_place && !(sends && receives) && (row->in_place != IN_PLACE_START || (a->as_mpi && row_is_rooted(row))))
@@ -97,14 +103,15 @@ static bool read_algorithm(PyObject *name, struct arguments *a) {
     return (a->algorithm = PyUnicode_AsUTF8AndSize(name, NULL));
 }
 
-PER_ROW enum reading parse_row(int collective, const struct given *given, int rank, int size, struct buffers *buffers,
-                               struct prepared *prepared) {
+PER_ROW enum reading parse_row(int collective, const struct given *given, int rank, int size,
+                               const struct neighbors *neighbors, struct buffers *buffers, struct prepared *prepared) {
     const struct row *row = &collective_rows[collective];
     struct arguments *a = &prepared->arguments;
     struct buffer *send = &buffers->send, *receive = &buffers->receive;
     PyObject *sbuf = given->sbuf, *rbuf = given->rbuf;
     enum reading reading;
-    *a = (struct arguments){collective, .as_mpi = given->as_mpi};
+    *a = (struct arguments){collective, .neighbors = row->flow == FLOW_NEIGHBORS ? neighbors : NULL,
+                            .as_mpi = given->as_mpi};
     buffer_init(send, "sbuf", false);
     buffer_init(receive, row->in_place == IN_PLACE_ALWAYS ? "buf" : "rbuf", true);
     buffers->slices = NULL;
@@ -121,8 +128,8 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     int output = shares ? row->input : row->output;
     receive->written = call_source_count(&(struct call){collective, .root = a->root}, rank, size) &&
                        !(row->in_place == IN_PLACE_ALWAYS && rank == a->root);
-    if ((reading = read_side(receive, rbuf, output, size)) != READING_OK ||
-        (reading = read_side(send, shares ? NULL : sbuf, row->input, size)) != READING_OK)
+    if ((reading = read_side(receive, rbuf, output, arguments_blocks(a, 1, size))) != READING_OK ||
+        (reading = read_side(send, shares ? NULL : sbuf, row->input, arguments_blocks(a, 0, size))) != READING_OK)
         return reading;
     a->on_host = !send->raw && !receive->raw;
     const struct buffer *source = send->part_count ? send : receive;
@@ -132,6 +139,10 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     if (row->input == SHAPE_SLICES &&
         (reading = read_slices(given->counts, &source->whole, rank, size, shares, buffers)) != READING_OK)
         return reading;
+    if (row->reduces && a->op == OP_OTHER) {
+        a->other_op = mpi_read_handle(py.op_handle(given->op));
+        a->operand = buffer_datatype(source);
+    }
     a->slices = (size_t *)buffers->slices;
     if (!make_side(send, row->input, &a->send) || !make_side(receive, output, &a->receive))
         return READING_ERROR;
@@ -143,12 +154,12 @@ PER_ROW enum reading parse_row(int collective, const struct given *given, int ra
     return row->input == SHAPE_SLICES && !given->counts ? READING_LACKS_COUNTS : READING_OK;
 }
 
-HOT enum reading parse(const struct given *given, int rank, int size, struct buffers *buffers,
-                       struct prepared *prepared) {
+HOT enum reading parse(const struct given *given, int rank, int size, const struct neighbors *neighbors,
+                       struct buffers *buffers, struct prepared *prepared) {
     switch ((enum collective)given->collective) {
 #define CASE(number, ...)                                                                                              \
     case number:                                                                                                       \
-        return parse_row(number, given, rank, size, buffers, prepared);
+        return parse_row(number, given, rank, size, neighbors, buffers, prepared);
         EACH_COLLECTIVE(CASE)
     case COLLECTIVES:
         break;

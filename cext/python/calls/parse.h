@@ -18,7 +18,8 @@ struct buffers {
 };
 
 /* A reduction that only the library can do comes back with OP_OTHER. parse_close is due in any case. */
-enum reading parse(const struct given *given, int rank, int size, struct buffers *buffers, struct prepared *prepared);
+enum reading parse(const struct given *given, int rank, int size, const struct neighbors *neighbors,
+                   struct buffers *buffers, struct prepared *prepared);
 
 void parse_close(struct buffers *buffers, struct prepared *prepared);
 

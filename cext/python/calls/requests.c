@@ -33,8 +33,8 @@ HOT struct call_request *request_create(const struct given *given) {
 HOT enum reading request_parse(struct call_request *request, const struct given *given,
                                const struct communicator *communicator) {
     request->is_parsed = true;
-    return parse(given, communicator->context.rank, communicator->context.size, &request->buffers,
-                 &request->posted.prepared);
+    return parse(given, communicator->context.rank, communicator->context.size, communicator->neighbors,
+                 &request->buffers, &request->posted.prepared);
 }
 
 /* A late peer, or the library, may still use the buffers of a failed call, so they are never released. */

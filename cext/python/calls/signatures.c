@@ -15,7 +15,7 @@ static PyObject *keywords[2][PARAMETERS];
 
 /* Positional parameters come in the order of the enum, and those before COUNTS are required. */
 static inline bool has(const struct row *row, enum parameter parameter) {
-    bool two_buffers = row->in_place != IN_PLACE_NEVER && row->in_place != IN_PLACE_ALWAYS;
+    bool two_buffers = row->input != SHAPE_NONE && row->in_place != IN_PLACE_ALWAYS;
     return (bool[PARAMETERS]){[COMM] = true,
                               [SBUF] = two_buffers,
                               [RBUF] = two_buffers,
@@ -23,7 +23,7 @@ static inline bool has(const struct row *row, enum parameter parameter) {
                               [COUNTS] = row->input == SHAPE_SLICES,
                               [OP] = row->reduces,
                               [ROOT] = row_is_rooted(row),
-                              [ALGORITHM] = true}[parameter];
+                              [ALGORITHM] = row->flow != FLOW_NEIGHBORS}[parameter];
 }
 
 static int find_keyword(const struct row *row, bool as_mpi, PyObject *name) {
@@ -122,19 +122,23 @@ static PyObject *complete(const struct invocation *in, int unused) {
     return result;
 }
 
+static PyObject *by_engine(const struct invocation *in, int unused) {
+    return (void)unused, forward_method(ROUTE_ENGINE, in);
+}
+
 const struct replacement request_method = {"", complete, 0};
 
 #define METHODS(collective, function, method, ...)                                                                     \
-    {#method, function##_method, false}, {"I" #function, function##_method, true},
+    {#method, function##_method, false}, {"I" #function, function##_method, true}, {#method "_init", by_engine, 0},
 const struct replacement collective_methods[] = {EACH_SIGNATURE(METHODS){"barrier", barrier_method, false},
                                                  {NULL, NULL, 0}};
 
 #define FUNCTIONS(collective, function, method, own, summary)                                                          \
     {#function, FAST_WITH_KEYWORDS(function##_function),                                                               \
-     #function "(comm" own ", *, algorithm=None)\n--\n\n" summary "\n\nThe arguments are those of mpi4py's " #method   \
-               ", and an op is MPI.SUM by default. `algorithm` forces one of acoll.algorithms(\"" #function "\")."},   \
+     #function "(comm" own ")\n--\n\n" summary "\n\nThe arguments are those of mpi4py's " #method                      \
+               ", and an op is MPI.SUM by default. An `algorithm` is one of acoll.algorithms()."},                     \
         {"i" #function, FAST_WITH_KEYWORDS(i##function##_function),                                                    \
-         "i" #function "(comm" own ", *, algorithm=None)\n--\n\nStart acoll." #function                                \
+         "i" #function "(comm" own ")\n--\n\nStart acoll." #function                                                   \
          ". Leave the buffers alone until the request's `test` or `wait` finds it complete."},
 
 static PyObject *replay(PyObject *module, PyObject *args) {

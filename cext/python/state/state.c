@@ -50,12 +50,12 @@ PyObject *call_back(const char *name, const char *format, ...) {
 }
 
 bool state_load(void) {
-    PyObject *world, *ops, *comm_handle, *datatype_handle, *request_new, *rows;
+    PyObject *world, *ops, *comm_handle, *datatype_handle, *op_handle, *request_new, *rows;
     PyObject *objects = py.ready ? NULL : call_back("mpi4py_objects", "()"); /* kept for good */
     if (!objects ||
-        !PyArg_ParseTuple(objects, "OOOO!OOOOOOOOO!", &world, &py.in_place, &py.bottom, &PyTuple_Type, &ops,
+        !PyArg_ParseTuple(objects, "OOOO!OOOOOOOOOO!", &world, &py.in_place, &py.bottom, &PyTuple_Type, &ops,
                           &py.comm_type, &py.datatype_type, &py.op_type, &py.raw_buffer_type, &py.mpi_exception,
-                          &comm_handle, &datatype_handle, &request_new, &PyTuple_Type, &rows))
+                          &comm_handle, &datatype_handle, &op_handle, &request_new, &PyTuple_Type, &rows))
         return py.ready;
     for (int op = 0; op < OP_OTHER; op++)
         if (!(py.ops[op] = PyTuple_GetItem(ops, op)))
@@ -70,7 +70,8 @@ bool state_load(void) {
         return false;
     py.intracomm_type = Py_TYPE(world);
     py.comm_handle_at = (char *)locate(world) - (char *)world;
-    return py.ready = (py.request_new = pointer_in(request_new)) && (py.datatype_handle = pointer_in(datatype_handle));
+    return py.ready = (py.request_new = pointer_in(request_new)) && (py.op_handle = pointer_in(op_handle)) &&
+                      (py.datatype_handle = pointer_in(datatype_handle));
 }
 
 bool state_prepare(void) { return state_load() && (engine_start() || raise_error(error_latest())); }

@@ -17,7 +17,7 @@ extern struct python {
     PyObject *in_place, *bottom, *ops[OP_OTHER];
     PyTypeObject *comm_type, *intracomm_type, *datatype_type, *op_type, *raw_buffer_type;
     ptrdiff_t comm_handle_at; /* within the object */
-    void *(*datatype_handle)(PyObject *);
+    void *(*datatype_handle)(PyObject *), *(*op_handle)(PyObject *);
 } py;
 
 /* Fills in `py`. False after an exception. */
