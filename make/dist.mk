@@ -28,6 +28,6 @@ INSTALL_AND_RUN := $(LIMIT) 900 sh tests/package/install_and_run.sh
 
 # The git URL installs the last commit.
 test-dist: dist $(FREE_THREADED)/done | $(VENV)/base.done
-	$(INSTALL_AND_RUN) $(BIN)/python $(abspath dist)/*.whl
-	$(INSTALL_AND_RUN) $(BIN)/python git+file://$(CURDIR)
-	$(INSTALL_AND_RUN) $(FREE_THREADED)/bin/python $(abspath dist)/*.tar.gz
+	$(INSTALL_AND_RUN) $(BIN)/python $(abspath dist)/*.whl served
+	$(INSTALL_AND_RUN) $(BIN)/python git+file://$(CURDIR) served
+	$(INSTALL_AND_RUN) $(FREE_THREADED)/bin/python $(abspath dist)/*.tar.gz passed
