@@ -13,9 +13,9 @@ import acoll
 
 
 def segment_kib() -> float:
-    """The memory behind the segments, of all ranks."""
-    links = filter(Path.exists, list(Path("/proc/self/fd").iterdir()))
-    return sum(link.stat().st_blocks / 2 for link in links if "acoll-segment" in os.readlink(link))
+    """The memory behind the segments that this rank has made."""
+    names, *rows = map(str.split, Path("/proc/sysvipc/shm").read_text().splitlines())
+    return sum(int(row[names.index("rss")]) for row in rows if int(row[names.index("cpid")]) == os.getpid()) / 1024
 
 
 def private_kib() -> float:
@@ -34,13 +34,13 @@ def main() -> None:
     world = MPI.COMM_WORLD
     block = np.zeros(1)
     row = {"ranks": world.size, "first_ms": first_call_ms(world, block)}
-    comms = [world.Dup() for _ in range(5)]
+    comms = [world.Dup() for _ in range(16)]
     for comm in comms:
         comm.Barrier()
     before, shared = private_kib(), segment_kib()
     world.Barrier()
     row["later_ms"] = statistics.median(first_call_ms(comm, block) for comm in comms)
-    row["segment_kib"] = (segment_kib() - shared) / world.size / len(comms)
+    row["segment_kib"] = world.allreduce(segment_kib() - shared) / world.size / len(comms)
     row["private_kib"] = world.allreduce(private_kib() - before) / world.size / len(comms)
     if world.rank == 0:
         print(json.dumps(row))

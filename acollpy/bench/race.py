@@ -55,7 +55,7 @@ class MpiRacer:
         if late or (self._noise.is_hopeless and not self._insist):
             return None
         work = workload.Workload(self._comm, self._collective, size, self._datatype, self._buffers)
-        built_in = self._built_in(size)
+        built_in = self.built_in(size)
         entries = {name: name for name in (*names, built_in, LIBRARY)} | {CONTROL: built_in}
         entered = {entry: Candidate(name, work) for entry, name in entries.items()}
         candidates = {entry: candidate for entry, candidate in entered.items() if self._qualifies(candidate)}
@@ -82,7 +82,7 @@ class MpiRacer:
                 self.wrong[name] = size
         return name not in self.wrong
 
-    def _built_in(self, size: int) -> str:
+    def built_in(self, size: int) -> str:
         """What the built-in table chooses, whichever tables are in force."""
         name, memory, selection = self._collective.name, self._buffers.memory, self._context.selection
         element = element_of(workload.DATATYPES[self._datatype])

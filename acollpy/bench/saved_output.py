@@ -245,7 +245,8 @@ class _Reader:
 
     def _header(self, number: int, line: str, width: int) -> None:
         self.end_table()
-        if "Library(us)" in line:  # The summary of `acoll osu --compare` repeats what is above it.
+        if "Library(us)" in line:  # The summary of `acoll osu --compare` ends it, and repeats its rows.
+            self._under_acoll = False
             return
         self._last_width = width
         columns = [name.replace(" ", "") for name in _COLUMN.findall(line.lower().replace("#", " "))]

@@ -85,7 +85,7 @@ def _measure(options: argparse.Namespace) -> None:
     finished = False
     try:
         for under_acoll in comparison.turns(options.turns or _TURNS) if options.compare else [False]:
-            heading = f"# {comparison.HEADINGS[under_acoll]}\n" * options.compare
+            heading = f"# {comparison.HEADINGS[under_acoll]}\n"
             command = [*launcher, *[sys.executable, "-m", "acoll", "run"] * under_acoll, *words]
             found, problem = _run_once(command, heading, program, ranks, options)
             machine = found.machine | machine

@@ -85,9 +85,9 @@ def test_compare_takes_turns_and_keeps_the_median_run_of_each(tmp_path, capsys):
     assert "finished" not in saved.machine
     printed = capsys.readouterr().out
     assert printed.splitlines()[-2].split() == ["8", "6.00", "2.00", "3.00", "MPI_INT"]
-    again = parse(printed)
+    again = parse(printed + OSU)
     assert [row.avg_us for row in again.results.measurements if row.program == "osu+acoll"] == [2, 90, 1]
-    assert (len(again.results.measurements), again.warnings) == (6, [])
+    assert (len(again.results.measurements), again.warnings) == (8, [])
 
 
 def test_a_turn_that_fails_leaves_the_earlier_ones_saved(tmp_path):

@@ -30,10 +30,10 @@ def test_the_bytes_of_a_reduction_are_the_whole_vector(command):
 
 
 def test_ranks_that_differ_give_a_range_and_nodes_add_columns(command):
-    lines = command("bcast node_aware --ranks 8 --ranks-per-node 4 --root 5 --bytes 10")
+    lines = command("reduce binomial --ranks 8 --ranks-per-node 4 --root 4 --bytes 10")
     assert lines[-2:] == [
-        "algorithm rounds messages bytes off-node messages off-node bytes",
-        "node_aware 1-3 0-3 0-30 0-1 0-10",
+        "algorithm rounds messages bytes off-node messages off-node bytes rank order",
+        "binomial 1-3 0-1 0-10 0-1 0-10 no",
     ]
 
 

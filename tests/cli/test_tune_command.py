@@ -13,7 +13,7 @@ from launch import duplicate, mpiexec, on_ranks
 
 import acoll
 from acollpy import tuning
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import COLLECTIVES, TABLE
 
 CHECK = Path(__file__).parents[2] / "benchmarks" / "check_table.py"
 
@@ -165,6 +165,27 @@ def test_one_node_and_many_get_rules_of_their_own(comm):
         assert covered(place / "t.json") == {("alltoall", 2, 2, "one"), ("alltoall", 3, 4, "many")}
         acoll.load_table(comm, place / "t.json")
         assert acoll.explain(comm, "alltoall", 8).source == str(place / "t.json")
+
+
+@on_ranks(4, env={"ACOLL_RANKS_PER_NODE": 2})
+def test_the_choice_to_beat_is_the_one_that_the_engine_makes_without_tables(comm):
+    from acollpy.bench import buffers, noise, race, workload
+
+    node = comm.Split(comm.rank // 2)
+    for group, row, size in itertools.product((comm, node), TABLE, (8, 16 << 10, 1 << 20)):
+        racer = race.MpiRacer(group, row, buffers.HostBuffers(), noise.Noise(), False)
+        dtype = workload.DATATYPES[workload.default_datatype(row)]
+        assert racer.built_in(size) == acoll.explain(group, row.name, size, dtype).algorithm
+    node.Free()
+
+
+@on_ranks(4, env={"ACOLL_RANKS_PER_NODE": 2})
+def test_across_nodes_every_algorithm_is_raced(comm):
+    raced = set()
+    with folder(comm) as place:
+        flags = ("-m", "16:16", "--ranks", 4, "-o", place / "t.json")
+        assert tune(comm, "allreduce", *flags, cost=lambda name, size: raced.add(name.partition(":")[0]) or 1.0)[0] == 0
+    assert raced == {"mpi4py", *acoll.algorithms("allreduce", comm)} and "node_aware" in raced
 
 
 def test_with_the_real_clock_a_table_is_saved_and_can_be_checked(tmp_path):
