@@ -203,7 +203,7 @@ def test_rows_of_different_sizes_are_a_mismatch(comm):
         with duplicate(comm, ACOLL_RANKS_PER_NODE=ranks_per_node) as each:
             halo = acoll.Halo(each, [comm.rank], [1 - comm.rank])
             truncated = ranks_per_node == 1 and comm.rank == 0  # Between nodes the library finds that.
-            with pytest.raises(acoll.Error if truncated else acoll.MismatchError, match="(?i)truncated|24"):
+            with pytest.raises(acoll.Error if truncated else acoll.MismatchError, match=r"(?i)truncated|24"):
                 halo.exchange(np.zeros((2, 3 + comm.rank)))
             with pytest.raises(acoll.Error, match="failed earlier"):
                 halo.exchange(np.zeros((2, 3)))
@@ -250,7 +250,7 @@ def test_a_halo_gives_its_communicator_back(comm):
     halo = acoll.Halo(comm, [comm.rank], [1 - comm.rank])
     graph = halo._graph
     del halo
-    assert graph == MPI.COMM_NULL
+    assert not graph
 
 
 @on_ranks(4)

@@ -193,3 +193,34 @@ def test_communicators_fall_back_together_when_the_address_space_runs_out():
     if UNDER_ASAN:
         pytest.skip("ASan needs its address space")
     python(2, source)
+
+
+def mebibytes(field):
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+@on_ranks(2)
+def test_addresses_and_scratch_memory_stay_in_proportion(comm):
+    live = [comm.Dup() for _ in range(200)]
+    before = mebibytes("VmSize")
+    for new in live:
+        acoll.barrier(new)
+    assert mebibytes("VmSize") - before < 40 or UNDER_ASAN
+    values = np.ones(2 << 20)
+    before = mebibytes("VmRSS")
+    for new in live[:16]:
+        acoll.reduce_scatter_block(new, MPI.IN_PLACE, values, MPI.MAX)
+    assert mebibytes("VmRSS") - before < 64 or UNDER_ASAN
+    for new in live:
+        new.Free()
+
+
+@on_ranks(2, env={"ACOLL_RANKS_PER_NODE": 1})
+def test_across_nodes_a_communicator_takes_no_second_one_of_the_librarys(comm):
+    """MPICH has about 2,040."""
+    live = [comm.Dup() for _ in range(1800)]
+    for new in live:
+        acoll.barrier(new, algorithm="node_aware")
+    assert check(live[-1], "allreduce", 3, algorithm="ring") == ("ring", "mpi")
+    for new in live:
+        new.Free()
