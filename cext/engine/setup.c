@@ -9,6 +9,7 @@
 #include "engine/choice.h"
 #include "node/arena.h"
 #include "os/machine.h"
+#include "os/process.h"
 #include "os/xpmem.h"
 #include "transport/library.h"
 #include "transport/step.h"
@@ -192,28 +193,37 @@ static const struct place *place_of(const void *tickets, int rank, int *cache_gr
     return &ticket->place;
 }
 
+enum { ATTACHED = 1 << TRANSPORTS };
+
 /* Each member posts whether it has reached all areas, and by which mechanisms it reaches the next member. One that
  * hasn't can't read the others' verdicts, and needn't: they all go without a segment then. */
+static bool probe_members(struct context *context, unsigned wanted, bool anew, unsigned *verdict) {
+    if (*verdict)
+        *verdict = ATTACHED | peer_probe(context->members[step_ahead(context, 1)].peer, wanted, anew);
+    *context->mine->slots[++context->step % SLOTS].near = (char)*verdict;
+    step_post(context);
+    if (*verdict && !step_await_all(context))
+        return false;
+    for (int k = 0; *verdict & ATTACHED && k < context->member_count; k++)
+        *verdict &= (unsigned char)*context->areas[k]->slots[context->step % SLOTS].near;
+    return true;
+}
+
 static bool join_members(struct setup *setup, unsigned *mechanisms) {
-    enum { ATTACHED = 1 << TRANSPORTS };
     struct context *context = setup->context;
     unsigned verdict = context_attach(context, place_of, setup->tickets) ? ATTACHED : 0;
-    *mechanisms = 0;
-    if (!context->mine)
-        return true;
-    if (verdict)
-        verdict |= peer_probe(context->members[step_ahead(context, 1)].peer,
-                              setup->tickets->mechanisms &
-                                  (1u << BY_XPMEM | (context->watches_processes ? 1u << BY_CMA | 1u << BY_MAPPED : 0)));
-    struct slot *slot = &context->mine->slots[++context->step % SLOTS];
-    *slot->near = (char)verdict;
-    step_post(context);
-    if (verdict && !step_await_all(context))
+    unsigned wanted = setup->tickets->mechanisms &
+                      (1u << BY_XPMEM | (context->watches_processes ? 1u << BY_CMA | 1u << BY_MAPPED : 0));
+    if (context->mine && !probe_members(context, wanted, false, &verdict))
         return false;
-    for (int k = 0; verdict & ATTACHED && k < context->member_count; k++)
-        verdict &= (unsigned char)*context->areas[k]->slots[context->step % SLOTS].near;
+    if (context->mine && verdict & ATTACHED && wanted & ~verdict & 1u << BY_CMA && setup->machine.may_admit) {
+        for (int k = 1; k < context->member_count; k++)
+            process_admit(context->members[step_ahead(context, k)].peer->process->pid);
+        if (!step_barrier(context) || !probe_members(context, wanted, true, &verdict))
+            return false;
+    }
     *mechanisms = verdict & ATTACHED ? verdict & ~ATTACHED : 0;
-    if (!(verdict & ATTACHED))
+    if (context->mine && !(verdict & ATTACHED))
         context_detach(context, true);
     return true;
 }

@@ -111,11 +111,11 @@ static bool works(struct peer *peer, int transport) {
     return !stat(path, &(struct stat){0});
 }
 
-HOT unsigned peer_probe(struct peer *peer, unsigned mechanisms) {
+HOT unsigned peer_probe(struct peer *peer, unsigned mechanisms, bool anew) {
     if (xpmem_segid() == -1 || peer->process->xpmem_segid == -1) /* either may load it later */
         mechanisms &= ~(1u << BY_XPMEM);
     for (int transport = 0; transport < TRANSPORTS; transport++) {
-        if ((mechanisms & ~peer->tried) >> transport & 1) {
+        if ((mechanisms & ~(anew ? peer->working : peer->tried)) >> transport & 1) {
             peer->working |= (unsigned)works(peer, transport) << transport;
             peer->tried |= 1u << transport;
         }

@@ -9,5 +9,5 @@ void peer_release(struct peer *peer);
 /* Those of its area with that index, in its segment `id`. NULL if that can't be attached. */
 struct stores *peer_stores(struct peer *peer, int id, int index);
 
-/* Which of these one-copy mechanisms reach it. Each is tried once. */
-unsigned peer_probe(struct peer *peer, unsigned mechanisms);
+/* Which of these one-copy mechanisms reach it. Each is tried once, unless `anew`. */
+unsigned peer_probe(struct peer *peer, unsigned mechanisms, bool anew);

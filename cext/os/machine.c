@@ -124,6 +124,7 @@ void machine_read(struct machine *machine) {
                          .cores = CPU_COUNT(&launchers),
                          .quota = within_quota(INT_MAX),
                          .other_gpus = !access("/dev/kfd", R_OK | W_OK) || dl_iterate_phdr(is_other_runtime, NULL),
+                         .may_admit = *read_file(text, "/proc/sys/kernel/yama/ptrace_scope") == '1',
                          .local_ranks = local_ranks(),
                          .cache_group = cache_group(&own)};
 }

@@ -11,6 +11,7 @@ struct machine {
     int cores;       /* that the launcher had to give out */
     int quota;       /* how many CPUs' worth of time the control groups allow */
     bool other_gpus; /* there are signs of a GPU that isn't CUDA's */
+    bool may_admit;  /* process_admit has an effect */
     int local_ranks; /* of the job; 0 if the launcher doesn't say */
     int cache_group; /* the first CPU of the L3 cache or NUMA node that holds all of `cpus`, or -1 */
 };

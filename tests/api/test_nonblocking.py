@@ -302,8 +302,8 @@ def test_the_settings_of_rank_0_hold(comm):
         acoll.iallreduce(new, None, total).wait()
         assert total[0] == 0
 
-    for own, wanted in [("ordered", "ordered"), ("mpi", "shm")]:
-        first = {"ACOLL_ALGORITHM": f"allreduce={own}", "ACOLL_REPRODUCIBLE": int(own != "mpi")}
+    for wanted in ("ordered", "shm"):
+        first = {"ACOLL_ALGORITHM": f"allreduce={wanted}", "ACOLL_REPRODUCIBLE": 1}
         with duplicate(comm, **{"ACOLL_ALGORITHM": "allreduce=mpi"} if comm.rank else first) as new:
             acoll.barrier(new)
             assert algorithms_used(run) == {wanted}

@@ -42,7 +42,7 @@ class Group(Fleeting):
         super().__init__(world, ranks)
         inside = bool(self.comm)
         os.environ.update({f"ACOLL_{name}": value for name, value in settings.items()})
-        lib.node_first_step = first_step
+        lib.context_first_step = first_step
         names = {name: acoll.algorithms(name, self.comm) for name in COLLECTIVES} if inside else None
         self.algorithms = world.bcast(names, ranks[0])
         for name in settings:

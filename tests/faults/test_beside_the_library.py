@@ -185,8 +185,9 @@ def test_the_end_of_a_job_in_another_container_means_nothing_to_this_one(tmp_pat
     if not shutil.which("unshare") or launch.run([*own, "true"]).returncode:
         pytest.skip("no rights for namespaces")
     start = [*own, *launch.launcher(2), sys.executable, "-m", "acoll", "run", "-c"]
-    first = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier(); MPI.Finalize(); print(flush=True); import time; time.sleep(90)"
-    late = "from mpi4py import MPI; import time; time.sleep(MPI.COMM_WORLD.rank); MPI.COMM_WORLD.Barrier()"
+    imports = "import time; from mpi4py import MPI; world = MPI.COMM_WORLD; "
+    first = imports + "world.Barrier(); MPI.Finalize(); print(flush=True); time.sleep(90)"
+    late = imports + "time.sleep(world.rank); world.Barrier()"
     with subprocess.Popen([*start, first], env=launch.environment(), stdout=subprocess.PIPE, cwd=tmp_path) as ended:
         try:
             assert ended.stdout.readline() == ended.stdout.readline() == b"\n"

@@ -127,3 +127,19 @@ def test_only_the_user_can_attach_a_segment_and_none_outlives_the_job(comm):
     rows = [row.split() for row in Path("/proc/sysvipc/shm").read_text().splitlines()]
     modes = {row[rows[0].index("perms")] for row in rows if row[rows[0].index("cpid")] == str(os.getpid())}
     assert modes == {"1600"}  # The 1 marks it for removal.
+
+
+def test_under_yama_ranks_admit_their_common_parent_and_nobody_else(tmp_path):
+    """Each rank has a shell of its own between it and the launcher."""
+    source, double = launch.SUPPORT / "doubles/yama.c", tmp_path / "yama.so"
+    assert launch.run(["cc", "-shared", "-fPIC", "-o", double, source]).returncode == 0
+    scope = "mount -t tmpfs x /proc/sys/kernel && cd /proc/sys/kernel && mkdir yama && echo 1 > yama/ptrace_scope"
+    prefix = ["unshare", "--mount", "sh", "-c", f'({scope}) && exec "$@"', "sh"]
+    if launch.vendor() != "Open MPI" or launch.UNDER_ASAN or launch.run([*prefix, "true"]).returncode:
+        pytest.skip("needs a mount namespace, and a library that leaves Yama alone")
+    shell = ["sh", "-c", f'LD_PRELOAD={double} "$@"; exit $?', "sh", sys.executable, "-c"]
+    program = "from faults.test_denied import *; assert 'cma' in transports(MPI.COMM_WORLD)"
+    done = launch.run([*prefix, *launch.launcher(2), *shell, program], OVER_TCP | {"YAMA_DOUBLE": tmp_path})
+    assert done.returncode == 0, done.stdout
+    (first, second) = (int(path.read_text()) for path in tmp_path.glob("[0-9]*"))
+    assert first == second > 1

@@ -12,6 +12,8 @@ import acoll
 
 
 def join(rank, pipe):
+    import mpi4py.MPI  # noqa: F401
+
     from acollpy.runtime.standalone import standalone
 
     def allgather(item):

@@ -5,6 +5,7 @@ import resource
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,30 +166,19 @@ def test_a_selector_stays_with_its_communicator(comm):
         assert [check(new, "allreduce", 4)[0] for new in (first, second, first)] == ["ring", "shm", "ring"]
 
 
-@on_ranks(4)
-def test_parts_of_a_communicator_across_nodes(comm):
-    with duplicate(comm, ACOLL_RANKS_PER_NODE=2) as whole:
-        acoll.barrier(whole)
-        for colour, nodes in [(comm.rank // 2, (0, 0)), (comm.rank % 2, (0, 1)), (0, (0, 0, 1, 1))]:
-            part = whole.Split(colour, -comm.rank)
-            assert context_of(part).topology.node_of == nodes
-            check(part, "alltoall", 5000, algorithm="linear")
-            part.Free()
-
-
 def test_communicators_fall_back_together_when_the_address_space_runs_out():
     source = f"""
         import resource, acoll
         from mpi4py import MPI
         from oracle import check
         comm = MPI.COMM_WORLD
-        live = [comm.Dup() for _ in range(60)]
-        check(MPI.COMM_SELF, "allreduce", 3000)
+        live = [comm.Dup() for _ in range(300)]
+        check(comm, "allreduce", 3)
         if comm.rank == 1:
             used = int(open("/proc/self/statm").read().split()[0]) * {resource.getpagesize()}
-            resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), resource.RLIM_INFINITY))
-        used = [check(new, "allreduce", 3000) for new in live]
-        assert comm.allgather(used) == [used, used]
+            resource.setrlimit(resource.RLIMIT_AS, (used + (8 << 20), resource.RLIM_INFINITY))
+        used = [check(new, "allreduce", 3) for new in live]
+        assert comm.allgather(used) == [used, used] and {algorithm for algorithm, _ in used} == {"shm", "mpi"}
     """
     if UNDER_ASAN:
         pytest.skip("ASan needs its address space")

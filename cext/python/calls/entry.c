@@ -65,16 +65,20 @@ static PyObject *post(struct communicator *communicator, const struct given *giv
     if (!request)
         return NULL;
     enum reading reading = request_parse(request, given, communicator);
+    Py_INCREF((PyObject *)request); /* the engine's, which any thread may drop as soon as the call is done */
     if (reading == READING_OK) {
         PyThreadState *thread = engine_enter(!given->as_mpi);
         outcome = collective_post(communicator, &request->posted, given->as_mpi ? &handle : NULL);
         engine_exit(thread);
     }
-    if (outcome == OUTCOME_DONE)
-        return given->as_mpi ? py.request_new(handle) : Py_NewRef((PyObject *)request);
+    if (outcome == OUTCOME_DONE && !given->as_mpi)
+        return (PyObject *)request;
     if (outcome == OUTCOME_ERROR)
         raise_error(error_latest());
     size_t own_count = request->buffers.own_count;
+    Py_DECREF((PyObject *)request);
+    if (outcome == OUTCOME_DONE)
+        return py.request_new(handle);
     Py_DECREF((PyObject *)request);
     return outcome == OUTCOME_PASSED ? hand_on(given, reading, own_count, true) : NULL;
 }

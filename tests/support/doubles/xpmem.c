@@ -107,9 +107,7 @@ static bool find_mapping(int pid, uint64_t address, struct mapping *mapping) {
     return found;
 }
 
-static bool is_segment(const struct mapping *m) {
-    return strstr(m->line, "acoll-") && !strstr(m->line, "acoll-arrays");
-}
+static bool is_segment(const struct mapping *m) { return strstr(m->line, "/SYSV"); }
 
 static bool is_alive(int pid) {
     FILE *maps = open_maps(pid);
