@@ -23,7 +23,7 @@ LIBRARY, AUTOMATIC, COPY = "mpi4py", "acoll", "copy"
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("collectives", nargs="+", type=flags.collective)
+    parser.add_argument("collectives", nargs="+", type=flags.any_collective)
     parser.add_argument("--sizes", nargs="+", type=parse_size, default=list(map(parse_size, SIZES.split())))
     parser.add_argument("--algorithms", nargs="+", default=[], help="time these too")
     parser.add_argument("--shared", action="store_true", help="give acoll arrays from acoll.empty")
@@ -45,9 +45,9 @@ def measure(collective: Collective, size: int, options: argparse.Namespace) -> d
     from turns import race
 
     from acollpy.bench.buffers import HostBuffers
-    from acollpy.bench.workload import Workload
+    from acollpy.bench.workload import Workload, communicator
 
-    comm = MPI.COMM_WORLD
+    comm = communicator(MPI.COMM_WORLD, collective)
     # Where arrays lie changes a copy's speed, so all candidates get the same ones unless acoll's are shared.
     theirs = Workload(comm, collective, size, "MPI_FLOAT", HostBuffers(), options.in_place)
     ours = (
@@ -71,8 +71,7 @@ def measure(collective: Collective, size: int, options: argparse.Namespace) -> d
     if options.copy:
         timers[COPY] = timeit.Timer("np.copyto(a1, a0)", globals=names | {"np": np})
     results = dict(zip(timers, race(list(timers.values()), options.turns), strict=True))
-    chosen = acoll.explain(comm, collective.name, size, np.float32).algorithm
-    return {"collective": collective.name, "bytes": size, "algorithm": chosen, "results": results}
+    return {"collective": collective.name, "bytes": size, "algorithm": ours.automatic_algorithm(), "results": results}
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from typing import Any
 from acollpy.base import machine
 from acollpy.base.text import format_size
 from acollpy.bench import comparison, results
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import NAMES
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, PLOT, README = ROOT / "docs/performance.md", ROOT / "docs/libraries.svg", ROOT / "README.md"
@@ -231,9 +231,9 @@ def plot(found: dict[str, dict[str, Race]]) -> None:
 def collectives() -> str:
     """## The other collectives
 
-    The same script, in one job. The v and w forms have equal contiguous blocks.
+    The same script, in one job. The v and w forms have equal contiguous blocks, and the neighbours are those on a ring.
     """
-    return ratios(race([name for name in COLLECTIVES if name not in MAIN], "--sizes 8 4K 32K 256K 2M"))
+    return ratios(race([name for name in NAMES if name not in MAIN], "--sizes 8 4K 32K 256K 2M"))
 
 
 @section

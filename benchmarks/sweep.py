@@ -22,7 +22,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--ranks", type=flags.positive, nargs="+", default=[2], help="default: 2")
-    add("--collectives", type=flags.collective, nargs="+", default=COLLECTIVES, help="default: all")
+    add("--collectives", type=flags.any_collective, nargs="+", default=COLLECTIVES, help="default: all")
     add("--launcher", type=shlex.split, help='default: mpiexec; "srun" works too, since -n RANKS is appended')
     add("--timeout", type=flags.seconds, default=1800, help="seconds for each run (default: 1800)")
     add("--output", type=Path, default=Path("results"), help="folder for results and report (default: results)")

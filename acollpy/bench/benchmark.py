@@ -23,8 +23,8 @@ _SMALL_LIMIT, _SMALL, _LARGE = 8192, (1000, 100), (100, 10)
 
 class Benchmark:
     def __init__(self, comm: MPI.Intracomm, options: argparse.Namespace) -> None:
-        self._comm, self._options = comm, options
-        self._collective = BY_NAME[options.collective]
+        self._options, self._collective = options, BY_NAME[options.collective]
+        self._comm = workload.communicator(comm, self._collective)
         self._context = context_of(comm)
         self._buffers = buffers_for(comm, options.accelerator, options.shared)
         self._required, self._optional = self._names(options.algorithm or [AUTOMATIC])

@@ -6,17 +6,22 @@ import os
 from pathlib import Path
 
 from acollpy.base.text import nearest, parse_size
-from acollpy.model.collectives import COLLECTIVES, MEMORIES
+from acollpy.model.collectives import COLLECTIVES, MEMORIES, NAMES
 
 THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
 
 
-def collective(text: str) -> str:
+def any_collective(text: str) -> str:
     name = text.lower().removeprefix("osu_")
-    if name not in COLLECTIVES:
-        raise argparse.ArgumentTypeError(
-            f"no collective is called {text!r}. Did you mean {nearest(name, COLLECTIVES)}?"
-        )
+    if name not in NAMES:
+        raise argparse.ArgumentTypeError(f"no collective is called {text!r}. Did you mean {nearest(name, NAMES)}?")
+    return name
+
+
+def collective(text: str) -> str:
+    """One among all ranks."""
+    if (name := any_collective(text)) not in COLLECTIVES:
+        raise argparse.ArgumentTypeError(f"this command has no {name}; `acoll bench {name} --compare` times it")
     return name
 
 

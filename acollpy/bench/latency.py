@@ -6,7 +6,6 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-import acoll
 from acollpy.bench.candidate import AUTOMATIC, Candidate
 from acollpy.bench.results import Measurement
 from acollpy.bench.timings import LIBRARY
@@ -60,5 +59,4 @@ def _summary(candidate: Candidate, common: Measurement, microseconds: NDArray[np
 def _algorithm(candidate: Candidate) -> str:
     if candidate.name != AUTOMATIC:
         return "" if candidate.name == LIBRARY else candidate.name
-    work = candidate.workload
-    return acoll.explain(work.comm, work.collective.name, work.size, work.dtype, work.buffers.memory).algorithm
+    return candidate.workload.automatic_algorithm()

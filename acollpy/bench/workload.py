@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+import acoll
 from acollpy.bench.buffers import HostBuffers
-from acollpy.model.collectives import Collective
-from acollpy.model.reference import Array, Layout
+from acollpy.model.collectives import Collective, Flow
+from acollpy.model.reference import Array, Data, Layout
 
 DATATYPES: dict[str, np.dtype[Any]] = {
     "MPI_CHAR": np.dtype(np.int8),
@@ -36,10 +37,27 @@ def sizes(collective: Collective, bounds: tuple[int, int], datatype: str, ranks:
     if not collective.moves_data:
         return [0]
     smallest, largest = bounds
-    blocks = 1 if collective.elementwise else ranks
+    blocks = 1 if collective.elementwise else 2 if collective.flow is Flow.NEIGHBORS else ranks
     largest = min(largest, memory_limit * collective.blocks_in_size(ranks) // blocks)
     doubling = (smallest << power for power in range((largest // smallest).bit_length()))
     return sorted({fitted_size(collective, size, datatype, ranks) for size in doubling} - {0})
+
+
+def communicator(comm: MPI.Intracomm, collective: Collective) -> MPI.Intracomm:
+    """The one for a workload: for a neighbourhood collective, the same ranks as a periodic ring."""
+    return comm.Create_cart([comm.size], [True]) if collective.flow is Flow.NEIGHBORS else comm
+
+
+class _Ring(Layout):
+    """The buffers have two blocks, as on two ranks: for the neighbour behind, and for the one ahead."""
+
+    def __init__(self, row: Collective, comm: MPI.Intracomm, count: int) -> None:
+        super().__init__(row, 0, 2, count)
+        self._count, self._neighbors = count, ((comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size)
+
+    def expected(self, data: Data, op: str = "SUM") -> list[Array]:
+        behind, ahead = self._neighbors
+        return [data(behind, self._count * self.row.input.per_rank, self._count), data(ahead, 0, self._count)]
 
 
 class Workload:
@@ -57,7 +75,11 @@ class Workload:
         self.comm, self.collective, self.size, self.buffers = comm, collective, size, buffers
         self.dtype = DATATYPES[datatype]
         count = size // self.dtype.itemsize // collective.blocks_in_size(comm.size)
-        self.layout = Layout(collective, comm.rank, comm.size, count, in_place=in_place)
+        self.layout = (
+            _Ring(collective, comm, count)
+            if collective.flow is Flow.NEIGHBORS
+            else Layout(collective, comm.rank, comm.size, count, in_place=in_place)
+        )
         self.arrays = [buffers.create(length, self.dtype) for length in self.layout.lengths]
         self.input, self.output = self.layout.views(self.arrays)
         self.arguments = self.arguments_on(self.arrays)
@@ -66,6 +88,11 @@ class Workload:
 
     def arguments_on(self, arrays: Sequence[Array]) -> tuple[object, ...]:
         return self.layout.arguments(arrays, MPI.IN_PLACE, MPI.Datatype.fromcode(self.dtype.char))
+
+    def automatic_algorithm(self) -> str:
+        if self.collective.flow is Flow.NEIGHBORS:
+            return "neighbors"
+        return acoll.explain(self.comm, self.collective.name, self.size, self.dtype, self.buffers.memory).algorithm
 
     def rewrite(self) -> None:
         """Pull the buffers into this rank's cache, as a program does that makes the input and uses the output."""

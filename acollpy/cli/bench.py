@@ -4,13 +4,13 @@ import argparse
 
 from acollpy.bench import flags, job, results
 from acollpy.bench.description import describe_job
-from acollpy.model.collectives import BY_NAME
+from acollpy.model.collectives import BY_NAME, Flow, InPlace
 
 _TYPES = ("mpi_char", "mpi_int", "mpi_float", "mpi_double", "all")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("collective", type=flags.collective, help="such as alltoall or allreduce")
+    parser.add_argument("collective", type=flags.any_collective, help="such as alltoall or allreduce")
     add = parser.add_argument_group("as in OSU").add_argument
     add("-m", "--message-size", type=flags.size_range, default="1:1M", metavar="[MIN:]MAX", help="default: 1:1M")
     add("-M", "--mem-limit", type=flags.size, default="512M", metavar="SIZE", help="largest buffer (default: 512M)")
@@ -32,8 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.in_place and "sbuf" not in BY_NAME[options.collective].parameters:
-        raise ValueError(f"{options.collective} has no in-place form: leave out -l")
+    row = BY_NAME[options.collective]
+    if options.in_place and row.in_place in (InPlace.NEVER, InPlace.ALWAYS):
+        raise ValueError(f"{row.name} has no in-place form: leave out -l")
+    if options.algorithm and row.flow is Flow.NEIGHBORS:
+        raise ValueError(f"{row.name} has only one algorithm: leave out --algorithm")
     comm = job.world(options.thread_level)
     from acollpy.bench.benchmark import Benchmark
 
@@ -49,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
 
     benchmark.run(keep)
     job.on_rank_0(comm, lambda: results.save(results.Results(machine, rows), *paths))
-    wrong = sorted({row.algorithm or row.program for row in rows if row.valid is False})
+    wrong = sorted({each.algorithm or each.program for each in rows if each.valid is False})
     if wrong:
         job.say(comm, f"# Wrong results from: {', '.join(wrong)}")
     return job.status(comm, int(bool(wrong)))

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", nargs="+", type=Path, help="files from `acoll bench --json` or `acoll osu --json`")
     add("-o", "--output", type=Path, default=Path("report.html"), help=".html, .png or .svg (default: report.html)")
-    add("--collective", type=flags.collective, action="append", help="show only this one; may be repeated")
+    add("--collective", type=flags.any_collective, action="append", help="show only this one; may be repeated")
     add("--median", action="store_true", help="plot the median call, which an interruption can't move, not the mean")
 
 

@@ -13,7 +13,7 @@ from launch import launcher, mpiexec, on_ranks, run
 
 import acoll
 from acollpy.bench import results, saved_output
-from acollpy.model.collectives import BY_NAME, COLLECTIVES, Flow
+from acollpy.model.collectives import BY_NAME, COLLECTIVES, NAMES, Flow
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 BRIEFLY = ("-i", 2, "-x", 0)
@@ -38,7 +38,7 @@ def calls_by_algorithm(collective):
 @pytest.mark.portable
 @on_ranks(2)
 def test_every_collective_is_validated_and_compared(comm):
-    for collective in COLLECTIVES:
+    for collective in NAMES:
         status, text, saved = bench(comm, collective, "-m", "32K:64K", "-c", "--compare", *BRIEFLY)
         sizes = [0] if collective == "barrier" else [32768, 65536]
         assert status == 0
@@ -116,7 +116,7 @@ def test_shared_arrays_are_for_acoll_and_rewriting_comes_before_every_call(comm)
 
 @on_ranks(2)
 def test_one_wrong_element_on_one_rank_is_caught(comm):
-    for collective in [name for name in COLLECTIVES if name != "barrier"]:
+    for collective in [name for name in NAMES if name != "barrier"]:
         real, victim = getattr(acoll, collective), int(BY_NAME[collective].flow is not Flow.TO_ROOT)
 
         def faulty(comm, *buffers, real=real, victim=victim):
@@ -176,6 +176,8 @@ def test_a_bad_request_ends_every_rank_before_anything_is_timed(comm):
         (("alltoall", "--algorithm", "brcuk"), "Did you mean 'bruck'"),
         (("alltoall", "--algorithm", "parallel_split:factor=1"), "factor"),
         (("bcast", "-l"), "no in-place form"),
+        (("neighbor_alltoall", "-l"), "no in-place form"),
+        (("neighbor_alltoall", "--algorithm", "all"), "only one algorithm"),
         (("allreduce", "-m", "1:2"), "whole MPI_FLOAT elements"),
         (("alltoall", "--json", "/no/such/folder/r.json"), "there is no folder"),
     ):
@@ -190,6 +192,14 @@ def test_across_nodes_all_leaves_out_what_cannot_run_and_forcing_it_is_refused(c
     assert {(row.ranks, row.nodes, row.valid) for row in saved.measurements} == {(3, 2, True)}
     status, text = command(comm, "bench", "allgather", "--algorithm", "shm")
     assert (status, "can't run 'shm' here" in text) == (2, True)
+
+
+@on_ranks(3, env={"ACOLL_RANKS_PER_NODE": 2})
+def test_neighbours_on_a_ring_across_nodes_are_validated(comm):
+    for collective in [name for name in NAMES if name not in COLLECTIVES]:
+        status, _, saved = bench(comm, collective, "-m", "8:8", "-c", "--compare", *BRIEFLY)
+        assert (status, [row.valid for row in saved.measurements]) == (0, [True, True])
+        assert saved.measurements[0].algorithm in calls_by_algorithm(collective)
 
 
 def test_the_thread_level_is_asked_of_mpi_and_one_rank_prints(tmp_path):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from acollpy.bench.results import WITH_ACOLL, Measurement, Results
-from acollpy.model.collectives import COLLECTIVES
+from acollpy.model.collectives import NAMES
 
 _PROGRAMS = {"osu": "OSU", "imb": "IMB", "osu" + WITH_ACOLL: "OSU with acoll", "imb" + WITH_ACOLL: "IMB with acoll"}
 
@@ -105,7 +105,7 @@ def panels(files: Mapping[str, Results]) -> list[Panel]:
         _label(panel.curves)
         for curve in panel.curves:
             curve.baseline = _baseline(curve, panel.curves)
-    order = {name: place for place, name in enumerate(COLLECTIVES)}
+    order = {name: place for place, name in enumerate(NAMES)}
     return sorted(arranged, key=lambda panel: (order.get(panel.collective, len(order)), panel.collective, panel.job))
 
 
