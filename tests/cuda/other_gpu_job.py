@@ -51,7 +51,7 @@ def check(comm, entry, row, in_place, on_gpu):
 
     def moved(argument):
         memory, *rest = argument if isinstance(argument, list) and argument else (argument, MPI.FLOAT)
-        return next(([twin.buffer, *rest] for array, twin in pairs if array is memory), argument)
+        return next(([copy.buffer, *rest] for array, copy in pairs if array is memory), argument)
 
     counts = 7 if row.regular else np.add.outer(range(comm.size), range(comm.size)) + 2
     layout = Layout(row, comm.rank, comm.size, counts, comm.size - 1, in_place)
@@ -60,7 +60,7 @@ def check(comm, entry, row, in_place, on_gpu):
     pairs = [(array, OnGpu(array)) for array in arrays if on_gpu]
     arguments = map(moved, layout.arguments(arrays, MPI.IN_PLACE, MPI.FLOAT))
     entry(comm, row)(*arguments, **{"root": comm.size - 1} if row.rooted else {})
-    result = layout.views([twin.get() for _, twin in pairs] or arrays)[1]
+    result = layout.views([copy.get() for _, copy in pairs] or arrays)[1]
     assert np.array_equal(result, np.concatenate([[], *layout.expected(data)])), (entry, row.name, in_place)
 
 
@@ -98,6 +98,14 @@ for variables in ({"ACOLL_RANKS_PER_NODE": 2}, {"ACOLL_REPRODUCIBLE": 1, "ACOLL_
 for each in (method, function, nonblocking_function):
     assert "mpi" not in algorithms_of(functools.partial(check, world, each, ALLREDUCE, False, False)), each
 
+
+class RocmArray:
+    def __dlpack_device__(self):
+        return 10, 0
+
+
+with pytest.raises(TypeError, match="DLPack type 10"):
+    acoll.allreduce(world, None, RocmArray())
 ones = OnGpu(np.ones(4, np.float32))
 with pytest.raises(TypeError, match="AVG"):
     acoll.allreduce(world, None, [ones.buffer, MPI.FLOAT], acoll.AVG)
