@@ -53,8 +53,8 @@ class Team:
         link = self.link
         if not (link.one_node or streams.is_aside()):  # So that later nonblocking calls can take their turn.
             calls.duplicate(link.context)
-        cards = link.share((home.identity, driver.text("cuDeviceGetUuid_v2", 16, home.device)))
-        self.members, uuids = tuple(card[0] for card in cards), [card[1] for card in cards]
+        uuid = driver.text("cuDeviceGetUuid_v2", 16, home.device)
+        self.members, uuids = zip(*link.share((home.identity, uuid)), strict=True)
         self.launchers = sorted({uuid: rank for rank, uuid in reversed(list(enumerate(uuids)))}.values())
         self.borrowers = [self.members[rank] for rank in self.launchers if rank != self.rank]
         sharing = None

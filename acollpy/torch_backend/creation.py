@@ -24,15 +24,14 @@ def connect(
     name, world = f"torch's group {name}", MPI.Intracomm(MPI.COMM_WORLD)
     if not mpi_ranks:
         meeting = Meeting(store, rank, size)
-        cards = meeting.allgather((world.size, world.rank, machine.host()))
-        mpi_ranks = [card[1] for card in cards]
-        if min(card[0] for card in cards) == 1 or len(set(mpi_ranks)) < size:
-            mpi_ranks = []
-            if len({card[2] for card in cards}) > 1:
-                raise Error(
-                    "the backend 'acoll' spans nodes only under an MPI launcher: start the job with mpiexec and call "
-                    "acoll.init_torch(), or use the backend 'gloo' or 'nccl'"
-                )
+        sizes, ranks, hosts = zip(*meeting.allgather((world.size, world.rank, machine.host())), strict=True)
+        if min(sizes) > 1 and len(set(ranks)) == size:
+            mpi_ranks = list(ranks)
+        elif len(set(hosts)) > 1:
+            raise Error(
+                "the backend 'acoll' spans nodes only under an MPI launcher: start the job with mpiexec and call "
+                "acoll.init_torch(), or use the backend 'gloo' or 'nccl'"
+            )
     mail: Mail
     if mpi_ranks:
         comm = _communicator_of(world, mpi_ranks)

@@ -10,7 +10,7 @@ _SETTING = "ACOLL_TIMEOUT"
 
 
 class Timeouts:
-    """Across nodes, a timeout adds a roll call to the library's calls, so all ranks must have one, or none."""
+    """Across nodes, a timeout adds a meeting to the library's calls, so all ranks must have one, or none."""
 
     def __init__(self, context: Context) -> None:
         self._settings, self._spans_nodes = context.status.settings, len(set(context.topology.node_of)) > 1
@@ -39,7 +39,7 @@ class Timeouts:
         self._name = "the call's timeout"
         if before or on_all_ranks or not self._spans_nodes:
             self._settings.timeout = seconds
-        else:  # Too late to cause a roll call that the others don't make.
+        else:  # Too late to cause a meeting that the others don't make.
             timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), setattr, (self._settings, "timeout", seconds))
             timer.daemon = True
             timer.start()

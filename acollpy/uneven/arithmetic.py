@@ -1,4 +1,4 @@
-"""Reductions in NumPy, on raw bytes. Half types are worked on as float32, so bfloat16 needs no further package."""
+"""Identities and division, on raw bytes. Half types become float32, so bfloat16 needs no further package."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acollpy.model.elements import ELEMENTS, HALVES, OPERATIONS
-from acollpy.model.reference import UFUNCS
 
 
 def _is_half(element: int) -> bool:
@@ -54,14 +53,3 @@ def divide(values: NDArray[Any], divisor: int) -> None:
     parts = values.view(values.real.dtype)
     with np.errstate(all="ignore"):
         parts /= divisor
-
-
-def combine(rows: NDArray[Any], op: int) -> NDArray[Any]:
-    """Reduce the rows in their order, into the first."""
-    result: NDArray[Any] = rows[0]
-    with np.errstate(all="ignore"):
-        for row in rows[1:]:
-            UFUNCS[OPERATIONS[op]](result, row, out=result)
-    if OPERATIONS[op] == "AVG":
-        divide(result, len(rows))
-    return result

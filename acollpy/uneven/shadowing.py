@@ -129,9 +129,9 @@ class Shadowing:
         return flat
 
     def _agree(self, mine: _Description | None) -> _Description:
-        cell = bytearray(pickle.dumps(mine and tuple(mine)).ljust(_DESCRIPTION_BYTES))
-        calls.bcast(self._context, cell, self.last_rank)
-        return _Description(*pickle.loads(cell))
+        message = bytearray(pickle.dumps(mine and tuple(mine)).ljust(_DESCRIPTION_BYTES))
+        calls.bcast(self._context, message, self.last_rank)
+        return _Description(*pickle.loads(message))
 
     def _lead(self, flat: Flat, algorithm: str | None) -> None:
         mine = _Description(flat.nbytes, flat.element, flat.op, algorithm)
