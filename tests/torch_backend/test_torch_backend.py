@@ -5,6 +5,8 @@ import importlib.util
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from launch import TESTS, launcher, run
@@ -97,27 +99,21 @@ def test_the_example(job):
 
 
 def test_ranks_meet_whoever_came_to_the_attempts_before():
-    source = """if True:
-        from concurrent.futures import ThreadPoolExecutor
-        from datetime import timedelta
-        import torch.distributed as dist
-        from acollpy.torch_backend.meeting import Meeting
+    import torch.distributed as dist
 
-        def attempt(ranks, size, seconds):
-            store.set_timeout(timedelta(seconds=seconds))
-            with ThreadPoolExecutor(size) as threads:
-                join = lambda rank: Meeting(store, rank, size).allgather((ranks, rank))
-                return [threads.submit(join, rank) for rank in ranks]
+    from acollpy.torch_backend.meeting import Meeting
 
-        store = dist.HashStore()
-        for failed, ranks in [([0], [1, 0]), ([1, 2], [0, 1, 2]), ([0, 2], [2, 1, 0]), ([3], [0, 1])]:
-            errors = [future.exception() for future in attempt(failed, 4, 0.1)]
-            assert all(errors) and (failed[0] or "of the group's 4 ranks have arrived" in str(errors[0])), errors
-            for future in attempt(ranks, len(ranks), 20):
-                assert future.result() == [(ranks, rank) for rank in sorted(ranks)]
-    """
-    done = run([sys.executable, "-c", source])
-    assert done.returncode == 0, done.stdout
+    def attempt(ranks, size, seconds):
+        store.set_timeout(timedelta(seconds=seconds))
+        with ThreadPoolExecutor(size) as threads:
+            return [threads.submit(lambda k=rank: Meeting(store, k, size).allgather((ranks, k))) for rank in ranks]
+
+    store = dist.HashStore()
+    for failed, ranks in [([0], [1, 0]), ([1, 2], [0, 1, 2]), ([0, 2], [2, 1, 0]), ([3], [0, 1])]:
+        errors = [future.exception() for future in attempt(failed, 4, 0.1)]
+        assert all(errors) and (failed[0] or "of the group's 4 ranks have arrived" in str(errors[0])), errors
+        for future in attempt(ranks, len(ranks), 20):
+            assert future.result() == [(ranks, rank) for rank in sorted(ranks)]
 
 
 def test_importing_acoll_first_registers_the_backend():
