@@ -26,7 +26,7 @@ def test_bench_validates_every_algorithm(two_gpus_or_one, tmp_path):
 
 
 def test_tune_writes_rules_for_device_memory(two_gpus_or_one, tmp_path):
-    flags = ["-d", "cuda", "-m", "64:64", "--budget", "3", "--force", "-o", tmp_path / "t.json"]
+    flags = ["-d", "cuda", "-m", "64:64", "--force", "-o", tmp_path / "t.json"]
     mpiexec(2, "-m", "acoll", "tune", "allreduce", *flags, env=two_gpus_or_one, timeout=120)
     rules = json.loads((tmp_path / "t.json").read_text())["rules"]
     assert rules and all(rule["memory"] == "cuda" for rule in rules)

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import acoll
-from acollpy.torch_backend.meeting import StoreBootstrap
+from acollpy.torch_backend.meeting import Meeting
 
 POINTS = ("before joining", "while joining", "before a subgroup", "after messages", "never")
 rank, attempt = int(os.environ["RANK"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
@@ -21,7 +21,7 @@ def may_fail(point):
         os._exit(1)
 
 
-def allgather(*arguments, real=StoreBootstrap.allgather):
+def allgather(*arguments, real=Meeting.allgather):
     items = real(*arguments)
     may_fail("while joining")
     return items
@@ -29,7 +29,7 @@ def allgather(*arguments, real=StoreBootstrap.allgather):
 
 time.sleep(0.5 * (rank == attempt % 2))  # Each rank is the first to meet the old keys in some attempt.
 may_fail("before joining")
-with mock.patch.object(StoreBootstrap, "allgather", allgather):
+with mock.patch.object(Meeting, "allgather", allgather):
     acoll.init_torch(timedelta(seconds=30))
 may_fail("before a subgroup")
 group, total = dist.new_group(), torch.tensor([attempt])
