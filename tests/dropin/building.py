@@ -18,7 +18,7 @@ _COMPILERS = {
 
 
 def _compile(*words):
-    done = run(words, env=_COMPILERS)
+    done = run(words, env=_COMPILERS | {"I_MPI_ROOT": Path(MPIEXEC).parents[1]})
     assert done.returncode == 0, done.stdout
 
 

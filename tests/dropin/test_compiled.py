@@ -52,6 +52,12 @@ def test_an_executable_in_cxx_that_a_script_starts(expected, folder, tmp_path):
     assert results(tmp_path / "out") == expected
 
 
+def test_an_executable_with_the_abi_of_mpi_5(expected, folder, tmp_path):
+    program = build(folder / "standard", SOURCES / "collectives.c", wrapper="mpicc_abi")
+    assert len(ALL_SERVED.findall(job(2, *ACOLL, program, tmp_path / "out").stdout)) == 2
+    assert results(tmp_path / "out") == expected
+
+
 def test_without_threads_only_the_nonblocking_calls_are_passed_on(program, expected, tmp_path):
     passed, calls = re.search(r"<(\d+) of (\d+)", job(2, *ACOLL, program, tmp_path / "out", "single").stdout).groups()
     assert 2 * int(passed) + 4 == int(calls) and results(tmp_path / "out") == expected
@@ -197,5 +203,11 @@ def test_a_profiler_keeps_its_calls(program, expected, tmp_path, how):
 def test_fortran(tmp_path, binding):
     """Wheels have no Fortran bindings, so this is for `make test-libraries`."""
     flags = f"-DBINDING={binding}", "-fallow-argument-mismatch", "-w"
-    program = build(tmp_path / "fortran", *flags, SOURCES / "collectives.F90", wrapper="mpifort")
-    assert job(2, *ACOLL, program).stdout.count("<8 served>") == 2
+    if vendor() == "Intel MPI":
+        pytest.skip("the mpif90 of Intel's wheel finds neither its modules nor its library")
+    program, library = (
+        build(tmp_path / name, *flags, *kind, SOURCES / "collectives.F90", wrapper="mpif90")
+        for name, kind in {"fortran": (), "fortran.so": ("-shared", "-fPIC")}.items()
+    )
+    for words in ([program], ["-c", f"import ctypes; ctypes.CDLL({str(library)!r}).main(0, None)"]):
+        assert job(2, *ACOLL, *words).stdout.count("<8 served>") == 2

@@ -17,6 +17,7 @@ def results():
     solver = PETSc.KSP().create(MPI.COMM_WORLD)
     solver.setOperators(matrix)
     solver.setType("cg")
+    solver.getPC().setType("none")
     solver.setTolerances(rtol=1e-10)
     solver.solve(load, solution)
 
