@@ -45,6 +45,7 @@ void gpu_copy(void *to, const void *from, size_t bytes) {
 #endif
 
 FUNCTION(Initialized) /* by which acoll finds the library */
+COLLECTIVE(Allreduce_init, Bcast_init)
 COLLECTIVE(Allgather, Iallgather)
 COLLECTIVE(Allgatherv, Iallgatherv)
 COLLECTIVE(Allreduce, Iallreduce)
@@ -55,6 +56,7 @@ COLLECTIVE(Bcast, Ibcast)
 COLLECTIVE(Exscan, Iexscan)
 COLLECTIVE(Gather, Igather)
 COLLECTIVE(Gatherv, Igatherv)
+COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall)
 COLLECTIVE(Reduce, Ireduce)
 COLLECTIVE(Reduce_scatter, Ireduce_scatter)
 COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block)

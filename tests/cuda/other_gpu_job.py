@@ -10,7 +10,7 @@ from launch import duplicate
 from mpi4py import MPI
 
 import acoll
-from acollpy.model.collectives import TABLE
+from acollpy.model.collectives import ROWS, TABLE
 from acollpy.model.reference import Layout
 
 world, runtime = MPI.COMM_WORLD, ctypes.CDLL(None)
@@ -79,7 +79,7 @@ def algorithms_of(call):
     return {algorithm for algorithm, *_ in counts() - before}
 
 
-ALLREDUCE = next(row for row in TABLE if row.name == "allreduce")
+ALLREDUCE, NEIGHBOR_ALLTOALL = (row for row in ROWS if row.name in ("allreduce", "neighbor_alltoall"))
 METHODS, ENTRIES = (method, nonblocking_method), (method, nonblocking_method, function, nonblocking_function)
 
 for first in ENTRIES:
@@ -93,6 +93,20 @@ for variables in ({"ACOLL_RANKS_PER_NODE": 2}, {"ACOLL_REPRODUCIBLE": 1, "ACOLL_
         for each in ENTRIES:
             check(other, each, ALLREDUCE, False, each not in METHODS or world.rank == 1)
             check(other, each, ALLREDUCE, True, True)
+
+ring, behind = world.Create_cart([world.size], [True]), (world.rank - 1) % world.size
+for each in ENTRIES:
+    sent, received = OnGpu(np.full(2, world.rank, np.float32)), OnGpu(np.zeros(2, np.float32))
+    each(ring, NEIGHBOR_ALLTOALL)([sent.buffer, MPI.FLOAT], [received.buffer, MPI.FLOAT])
+    assert received.get()[0] == behind, each
+persistent = world.Allreduce_init(MPI.IN_PLACE, [sent.buffer, MPI.FLOAT])
+persistent.Start()
+persistent.Wait()
+persistent.Free()
+assert (sent.get() == sum(range(world.size))).all()
+pair = OnGpu(np.array([world.rank % 2, world.rank], np.int32))
+world.Allreduce(MPI.IN_PLACE, [pair.buffer, MPI.TWOINT], MPI.MAXLOC)
+assert pair.get().tolist() == [1, 1]
 
 # A node's calls on host memory stay acoll's.
 for each in (method, function, nonblocking_function):

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from cuda_kit import stand_in  # noqa: F401
-from launch import TESTS, mpiexec
+from launch import TESTS, mpiexec, python
 
 BENCHMARK = TESTS.parent / "benchmarks" / "cuda_allreduce.py"
 
@@ -26,10 +26,21 @@ def test_bench_validates_every_algorithm(two_gpus_or_one, tmp_path):
 
 
 def test_tune_writes_rules_for_device_memory(two_gpus_or_one, tmp_path):
-    flags = ["-d", "cuda", "-m", "64:64", "--force", "-o", tmp_path / "t.json"]
-    mpiexec(2, "-m", "acoll", "tune", "allreduce", *flags, env=two_gpus_or_one, timeout=120)
+    source = f"""
+        from unittest import mock
+        from commands import command
+        from mpi4py import MPI
+
+        times = dict(_calls_within=lambda *_: 1, _typical_seconds=lambda it, _: 1.0 + (it.name != "staged"))
+        flags = ["-d", "cuda", "-m", "64:64", "--budget", 3600, "--force", "-o", "{tmp_path}/t.json"]
+        with mock.patch.multiple("acollpy.bench.race", _MOST_ROUNDS=3, **times):
+            with mock.patch("acollpy.bench.tuner._PASSES", (1, 1, 1, 1)):
+                status, text = command(MPI.COMM_WORLD, "tune", "allreduce", *flags)
+        assert status == 0, text
+    """
+    python(2, source, env=two_gpus_or_one, timeout=120)
     rules = json.loads((tmp_path / "t.json").read_text())["rules"]
-    assert rules and all(rule["memory"] == "cuda" for rule in rules)
+    assert [(rule["memory"], rule["algorithm"]) for rule in rules] == [("cuda", "staged")]
 
 
 def test_info_names_the_gpus(two_gpus_or_one):
