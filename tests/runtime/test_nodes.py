@@ -178,7 +178,7 @@ def test_communicators_fall_back_together_when_the_address_space_runs_out():
             used = int(open("/proc/self/statm").read().split()[0]) * {resource.getpagesize()}
             resource.setrlimit(resource.RLIMIT_AS, (used + (8 << 20), resource.RLIM_INFINITY))
         used = [check(new, "allreduce", 3) for new in live]
-        assert comm.allgather(used) == [used, used] and {algorithm for algorithm, _ in used} == {"shm", "mpi"}
+        assert comm.allgather(used) == [used, used] and set(dict(used)) == set(["shm", "mpi"])
     """
     if UNDER_ASAN:
         pytest.skip("ASan needs its address space")
