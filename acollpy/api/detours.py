@@ -66,6 +66,8 @@ def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> o
     release()
     if call.as_mpi and (lib.mpi_takes_gpu_memory() or not tasks.have_threads()):
         return NotImplemented
+    if not call.as_mpi:  # The copies must have the results of earlier calls.
+        calls.drain(context)
     copied, copy_back = device_requests.on_host(call, views, found)
     request: Any = calls.replay(context, copied._replace(algorithm=call.algorithm), True)
     return tasks.post(context, call, lambda: (request.wait(), copy_back()))

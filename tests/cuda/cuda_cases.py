@@ -465,6 +465,17 @@ def kernels_on_two_streams_run_in_one_order(comm, names):
             stream.synchronize()
 
 
+def nonblocking_calls_see_the_results_of_those_before(comm):
+    """Also before the communicator is set up, when they are the library's."""
+    for _ in range(2):
+        x, y = cupy.asarray(np.ones(4, np.float32)), np.zeros(4, np.float32)
+        requests = [acoll.iallreduce(comm, x, result) for result in (x, x, y)]
+        for request in reversed(requests):
+            request.wait()
+        assert (x.get() == comm.size**2).all() and (y == comm.size**3).all()
+        acoll.barrier(comm)
+
+
 def a_nonblocking_calls_arguments_are_read_once(comm):
     x = OnlyDlpack(cupy.asarray(np.ones(4, np.float32)))
     acoll.allreduce(comm, None, x)

@@ -22,6 +22,7 @@ ANYWHERE = [
     "memory_may_be_freed_after_any_call",
     "an_array_that_is_used_again_is_not_copied",
     "memory_of_an_async_pool_goes_through_scratch",
+    "nonblocking_calls_see_the_results_of_those_before",
     "a_nonblocking_calls_arguments_are_read_once",
     "communicators_leave_no_memory_behind",
 ]
