@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from acollpy.cuda import dispatch, prepared
+from acollpy.cuda import dispatch, mirror, prepared
 from acollpy.cuda import requests as device_requests
+from acollpy.cuda.prepared import Views
 from acollpy.cuda.views import ForeignMemory
 from acollpy.fallback import requests
 from acollpy.fallback.calls import call_library
@@ -40,8 +41,6 @@ def by_library(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> 
 
 def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> object:
     """NotImplemented leaves a call of mpi4py's to that, since it has no memory of CUDA's."""
-    if call.row.flow is Flow.NEIGHBORS:
-        return NotImplemented if call.as_mpi else by_library(comm, call, nonblocking)
     try:
         if not any(views := prepared.views_of(call)):
             raise ForeignMemory(f"a buffer of {call.collective} is neither in host memory nor in CUDA's")
@@ -51,6 +50,8 @@ def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> o
         raise
     if (context := find(comm)) is None or not (nonblocking or calls.set_up(context)):
         return NotImplemented if nonblocking else by_library(comm, call, False)
+    if call.row.flow is Flow.NEIGHBORS:
+        return _staged(comm, context, call, views, nonblocking)
     if not nonblocking:
         dispatch.run(context, call, views)
         return None
@@ -64,12 +65,22 @@ def on_device(comm: MPI.Comm | Context, call: Arguments, nonblocking: bool) -> o
         make = device_requests.after_posted_work(views, lambda call: dispatch.run(context, call, views, found))
         return _as_task(context, kept, make, release)
     release()
-    if call.as_mpi and (lib.mpi_takes_gpu_memory() or not tasks.have_threads()):
+    return _staged(comm, context, call, views, True, writes=bool(found.receive))
+
+
+def _staged(
+    comm: MPI.Comm | Context, context: Context, call: Arguments, views: Views, nonblocking: bool, writes: bool = True
+) -> object:
+    """The call on host copies, unless the library can make it as it is."""
+    if call.as_mpi and (lib.mpi_takes_gpu_memory() or (nonblocking and not tasks.have_threads())):
         return NotImplemented
+    if not nonblocking:
+        mirror.run(call, *views, functools.partial(calls.replay, comm))
+        return None
     if not call.as_mpi:  # The copies must have the results of earlier calls.
         calls.drain(context)
-    copied, copy_back = device_requests.on_host(call, views, found)
-    request: Any = calls.replay(context, copied._replace(algorithm=call.algorithm), True)
+    copied, copy_back = device_requests.on_host(call, views, writes)
+    request: Any = calls.replay(comm, copied, True)
     return tasks.post(context, call, lambda: (request.wait(), copy_back()))
 
 

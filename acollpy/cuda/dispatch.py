@@ -83,7 +83,9 @@ def run(context: Context, call: Arguments, views: Views, found: Prepared | None 
         writes = bool(receive and row.sources(rank, size, found.root))
         whole = row.regular and receive and not receive.items and receive.nbytes == receive.view.nbytes
         reads = (is_in_place(call) and row.has_input(rank, found.root)) or (writes and not whole)
-        on_host = call._replace(algorithm=_host_algorithm(context, call, why))
+        # The engine applies another op itself only if no algorithm is named, and ranks with host buffers name none.
+        unnamed = found.op == lib.OP_OTHER and call.algorithm is None
+        on_host = call if unnamed else call._replace(algorithm=_host_algorithm(context, call, why))
         mirror.run(on_host, sent, received, host_call, reads=reads, writes=writes)
         stats.count(row.name, "staged", "pinned", found.moved)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from acollpy.cuda.mirror import Mirror
-from acollpy.cuda.prepared import Prepared, Views
+from acollpy.cuda.prepared import Views
 from acollpy.cuda.streams import Mark
 from acollpy.cuda.views import View, with_arrays
 from acollpy.model.arguments import Arguments
@@ -29,8 +29,8 @@ def _mirrored(view: View) -> Mirror:
     return mirror
 
 
-def on_host(call: Arguments, views: Views, found: Prepared) -> tuple[Arguments, Callable[[], None]]:
+def on_host(call: Arguments, views: Views, writes: bool = True) -> tuple[Arguments, Callable[[], None]]:
     """The call on host copies of its device buffers, and what brings the result back."""
     sent, received = (view and _mirrored(view) for view in views)
     copied = with_arrays(call, sent and sent.elements, received and received.elements)
-    return copied, received.upload if received and found.receive else lambda: None
+    return copied, received.upload if received and writes else lambda: None

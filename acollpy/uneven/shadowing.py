@@ -119,9 +119,7 @@ class Shadowing:
     def _on_host(self, call: Arguments) -> Flat:
         from acollpy.cuda import prepared, requests
 
-        views = prepared.views_of(call)
-        found = prepared.prepare(call, *views, self._context.rank, self._context.size)
-        copied, copy_back = requests.on_host(call, views, found)
+        copied, copy_back = requests.on_host(call, prepared.views_of(call))
         flat = flatten(copied, self._context.rank, self._context.size)
         if flat is None or flat.by_library:
             raise TypeError("here allreduce takes GPU buffers only with a predefined op; copy them to the host")

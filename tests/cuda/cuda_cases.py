@@ -299,6 +299,23 @@ def ranks_may_mix_host_and_device_buffers(comm):
         assert np.array_equal(rbuf if isinstance(rbuf, np.ndarray) else rbuf.get(), wanted), turn
 
 
+def calls_that_are_always_staged_meet_those_on_host_buffers(comm):
+    ring, behind = comm.Create_cart([comm.size], [True]), (comm.rank - 1) % comm.size
+    calls = [
+        (lambda x, y: acoll.allreduce(comm, [x, MPI.TWOINT], [y, MPI.TWOINT], MPI.MAXLOC), comm.size - 1),
+        (lambda x, y: acoll.ineighbor_alltoall(ring, x, y).wait(), behind),
+        (lambda x, y: acoll.neighbor_alltoall(ring, x, y), behind),
+        (lambda x, y: acoll.ineighbor_alltoall(ring, x, y).wait(), behind),
+        (lambda x, y: acoll.wrap(ring).Neighbor_alltoall(x, y), behind),
+        (lambda x, y: acoll.wrap(ring).Ineighbor_alltoall(x, y).Wait(), behind),
+    ]
+    for on_host, (number, (call, wanted)) in itertools.product((False, comm.rank == 1), enumerate(calls)):
+        x, y = (np.full(2, value, np.int32) for value in (comm.rank, -1))
+        call(x, y) if on_host else call(cupy.asarray(x), y := cupy.asarray(y))
+        assert (y if on_host else y.get())[0] == wanted, number
+    ring.Free()
+
+
 def ranks_that_disagree_get_an_error(comm):
     x = cupy.asarray(np.ones(8, np.float32))
     disagreements = {

@@ -16,6 +16,7 @@ ANYWHERE = [
     "the_other_calls_are_staged",
     "every_collective_takes_device_buffers",
     "ranks_may_mix_host_and_device_buffers",
+    "calls_that_are_always_staged_meet_those_on_host_buffers",
     "ranks_that_disagree_get_an_error",
     "calls_follow_the_stream_that_fills_the_input",
     "a_result_is_complete_on_return_if_mpi_promises_it_or_the_stream_is_a_guess",
@@ -84,7 +85,7 @@ def run_streams(argument, *tool):
         pytest.param(2, 1, [*ANYWHERE[:-1], *LONG], id="one GPU", marks=pytest.mark.slow),
         pytest.param(3, 3, [*ANYWHERE, *SEPARATE, NODES], id="a GPU each"),
         pytest.param(
-            4, 2, [ANYWHERE[0], ANYWHERE[7], *ANYWHERE[11:], NODES], id="two to a GPU", marks=pytest.mark.slow
+            4, 2, [ANYWHERE[0], ANYWHERE[7], *ANYWHERE[12:], NODES], id="two to a GPU", marks=pytest.mark.slow
         ),
         pytest.param(3, 3, THREADS, id="threads"),
         pytest.param(4, 4, [*ANYWHERE, *LONG, *SEPARATE, NODES], id="four GPUs", marks=pytest.mark.slow),
