@@ -6,8 +6,8 @@
 #include "cluster/lanes.h"
 #include "cluster/node_aware.h"
 
-/* A longer slice is halved in each round, and put together again on the way back. */
-enum { HALVING_FROM = 32 << 10 };
+/* While a node has more to send, each slice is halved in each round, and put together again on the way back. */
+enum { HALVING_FROM = 32 << 10, LEAST_SLICE = 4 << 10 };
 
 struct reduction {
     struct context *context;
@@ -20,8 +20,12 @@ struct reduction {
 static bool open_reduction(struct context *context, const struct call *call, int root, size_t bytes,
                            struct reduction *r) {
     *r = (struct reduction){context, .element = call->element, .op = call->op == OP_AVG ? OP_SUM : call->op};
-    lanes_open(context, &r->lanes, root, bytes);
-    size_t slice = least(round_up(bytes, 64), LANE_PASS_BYTES);
+    size_t members = (size_t)context->nodes->smallest;
+    /* All members help one leader to fold, but several leaders fold alone. So it is one, or all. */
+    bool all = bytes >= most(2 * LANE_BYTES, members * LEAST_SLICE) && 2 * members > (size_t)context->nodes->largest;
+    lanes_open(context, &r->lanes, root, all ? SIZE_MAX : 0);
+    size_t count = (size_t)r->lanes.count;
+    size_t slice = round_up(least(divide_up(bytes, count), most(LANE_BYTES, 4 * LANE_PASS_BYTES / most(count, 4))), 64);
     r->pass_bytes = (size_t)r->lanes.count * slice;
     r->spare = context_scratch(context, SCRATCH_DATA, slice + (call->collective == ALLREDUCE ? 0 : r->pass_bytes));
     r->result = r->spare ? r->spare + slice : NULL;
@@ -74,7 +78,7 @@ static bool combine(const struct reduction *r, struct region slice, int distance
     int partner = r->lanes.here ^ distance;
     if (distance == count)
         return true;
-    if (slice.bytes < HALVING_FROM || 2 * distance == count)
+    if (slice.bytes < LINE || slice.bytes * (size_t)r->lanes.count < HALVING_FROM || 2 * distance == count)
         return trade_and_fold(r, partner, slice, slice) && combine(r, slice, 2 * distance, count);
     size_t half = round_up(slice.bytes / 2, 64);
     struct region halves[] = {region_of(slice.start, half), region_of(slice.start + half, slice.bytes - half)};

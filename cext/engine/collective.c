@@ -158,8 +158,10 @@ static void finish(struct posted *posted) {
     struct grequest *grequest = posted->grequest;
     struct error *error = posted->error;
     bool unmatched = posted->unmatched;
-    if (grequest)
+    if (grequest && error) {
+        grequest_fail_on(grequest, posted->communicator);
         posted->error = NULL;
+    }
     if (posted->finished)
         posted->finished(posted);
     else

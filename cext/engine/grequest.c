@@ -3,12 +3,15 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/hot.h"
+#include "engine/communicator.h"
 #include "mpi/errors.h"
 
 /* The library and the request both hold it: MPICH lets go at MPI_Request_free, also of a request that is in flight. */
 struct grequest {
     mpi_handle handle;
     struct error *error;
+    struct communicator *communicator; /* referenced, if there is an error */
     int code;
     _Atomic int holders;
     struct grequest *next;
@@ -16,19 +19,31 @@ struct grequest {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct grequest *_Atomic unmatched_ones;
+static _Thread_local mpi_handle *catcher;
+
+HOT mpi_handle *grequests_catch(mpi_handle *place) {
+    mpi_handle *before = catcher;
+    catcher = place;
+    return before;
+}
 
 static int query(void *state, mpi_status *status) {
     const struct grequest *grequest = state;
     mpi.Status_set_elements(status, mpi.is.byte, 0);
     mpi.Status_set_cancelled(status, 0);
-    if (grequest->error)
-        *errors_reported() = *grequest->error;
-    return grequest->code;
+    if (!grequest->error || !catcher)
+        return grequest->code;
+    mpi_handle comm = grequest->communicator->context.status.comm;
+    *error_latest() = *grequest->error;
+    *catcher = comm ? comm : mpi.is.comm_self;
+    return 0;
 }
 
 static int release(void *state) {
     struct grequest *grequest = state;
     if (--grequest->holders == 0) {
+        if (grequest->communicator)
+            communicator_unreference(grequest->communicator);
         free(grequest->error);
         free(grequest);
     }
@@ -57,6 +72,10 @@ static void complete(struct grequest *grequest) {
         mpi.Grequest_complete(grequest->handle);
     }
     release(grequest);
+}
+
+void grequest_fail_on(struct grequest *grequest, struct communicator *communicator) {
+    communicator_reference(grequest->communicator = communicator);
 }
 
 void grequest_finish(struct grequest *grequest, struct error *error, bool unmatched) {

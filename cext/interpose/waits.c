@@ -50,13 +50,17 @@ static void *address_in(const struct awaited *awaited, int k) {
 }
 
 static int drive_and_pass(struct name *name, uintptr_t *words) {
+    mpi_handle failed, *outer = grequests_catch(&failed);
     if ((name->detail & WAIT_FOR) == WAIT_FOR_NOTHING) {
         requests_drive();
     } else if (requests_in_flight() || grequests_are_unmatched()) {
         struct awaited awaited = handles_in(name, words);
         requests_wait(may_go_on, &awaited, NULL, INFINITY);
     }
-    return pass_on(name, words);
+    failed = 0;
+    int code = pass_on(name, words);
+    grequests_catch(outer);
+    return failed && !code ? pass_error(failed) : code;
 }
 
 /* Puts the stand-in in the place of each active persistent request, for the length of the call. */

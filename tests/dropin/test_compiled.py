@@ -171,7 +171,7 @@ def test_errors_reach_the_communicators_handler(errors):
     output = job(2, *ACOLL, errors, "own").stdout
     for what in ("root", "count", "type", "op") if vendor() == "Open MPI" else ():
         assert output.count(f"<{what}: {what.upper()}, handled 1: >") == 2, output
-    for what in ("mismatch", "request")[:1]:
+    for what in ("mismatch", "request"):
         assert len(re.findall(rf"<{what}: OTHER, handled 1: acoll: .*allreduce\(16 bytes", output)) == 2, output
 
 

@@ -116,7 +116,7 @@ EACH_SIGNATURE(DEFINE)
 /* The engine's requests are the library's too, so this only sees to their exceptions and their buffers. */
 static PyObject *complete(const struct invocation *in, int unused) {
     (void)unused;
-    PyObject *result = forward_method(ROUTE_DEFAULT, in);
+    PyObject *result = forward_method(ROUTE_ENGINE, in);
     if (result)
         requests_collect();
     return result;

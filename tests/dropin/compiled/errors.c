@@ -40,9 +40,6 @@ int main(int argc, char **argv) {
         show("type", MPI_Allgather(in, 1, MPI_DOUBLE, out, 1, MPI_DATATYPE_NULL, comm));
         show("op", MPI_Allreduce(in, out, 1, MPI_DOUBLE, MPI_BXOR, comm));
 #endif
-        /* One of these two gets the error of a generalised request. */
-        MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
-        MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
         MPI_Comm_dup(comm, &other);
         MPI_Barrier(other);
         MPI_Iallreduce(in, out, 1 + rank, MPI_DOUBLE, MPI_SUM, other, &request);
