@@ -10,7 +10,7 @@ from dropin.building import ACOLL, SOURCES, build, job
 from launch import python, vendor
 
 pytestmark = pytest.mark.portable
-ALL_SERVED = re.compile(r"<0 of \d+ passed on>")
+ALL_SERVED = "<0 passed on"
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +35,12 @@ def results(prefix):
 
 @pytest.fixture(scope="module")
 def expected(program, folder):
-    assert not ALL_SERVED.search(job(2, program, folder / "library").stdout)
+    assert ALL_SERVED not in job(2, program, folder / "library").stdout
     return results(folder / "library")
 
 
 def test_an_executable_in_c(program, expected, tmp_path):
-    assert len(ALL_SERVED.findall(job(2, *ACOLL, program, tmp_path / "out").stdout)) == 2
+    assert job(2, *ACOLL, program, tmp_path / "out").stdout.count(ALL_SERVED) == 2
     assert results(tmp_path / "out") == expected
 
 
@@ -48,19 +48,19 @@ def test_an_executable_in_cxx_that_a_script_starts(expected, folder, tmp_path):
     program = build(folder / "cxx", "-xc++", "-no-pie", SOURCES / "collectives.c", "-xnone", wrapper="mpicxx")
     (script := tmp_path / "start").write_text(f'#!/bin/sh\ncd "$(dirname "$0")" && {program} "$@"\n')
     script.chmod(0o755)
-    assert len(ALL_SERVED.findall(job(2, *ACOLL, script, "out").stdout)) == 2
+    assert job(2, *ACOLL, script, "out").stdout.count(ALL_SERVED) == 2
     assert results(tmp_path / "out") == expected
 
 
 def test_an_executable_with_the_abi_of_mpi_5(expected, folder, tmp_path):
     program = build(folder / "standard", SOURCES / "collectives.c", wrapper="mpicc_abi")
-    assert len(ALL_SERVED.findall(job(2, *ACOLL, program, tmp_path / "out").stdout)) == 2
+    assert job(2, *ACOLL, program, tmp_path / "out").stdout.count(ALL_SERVED) == 2
     assert results(tmp_path / "out") == expected
 
 
 def test_without_threads_only_the_nonblocking_calls_are_passed_on(program, expected, tmp_path):
-    passed, calls = re.search(r"<(\d+) of (\d+)", job(2, *ACOLL, program, tmp_path / "out", "single").stdout).groups()
-    assert 2 * int(passed) + 4 == int(calls) and results(tmp_path / "out") == expected
+    assert re.search(r"<(\d+) passed on, \1 nonblocking>", job(2, *ACOLL, program, tmp_path / "out", "single").stdout)
+    assert results(tmp_path / "out") == expected
 
 
 @pytest.mark.crowded
@@ -73,7 +73,7 @@ def test_an_executable_on_three_ranks(program, tmp_path, hosts):
 
 def test_an_executable_follows_the_settings(program, expected, tmp_path):
     output = job(2, *ACOLL, program, tmp_path / "out", env={"ACOLL_ALGORITHM": "barrier=mpi"}).stdout
-    assert output.count("<2 of ") == 2 and results(tmp_path / "out") == expected
+    assert output.count("<2 passed on") == 2 and results(tmp_path / "out") == expected
 
 
 LOADS = {
@@ -108,7 +108,7 @@ def test_install_reaches_a_library_that_has_made_calls_already(module, expected,
 
 def test_an_executable_meets_a_python_program(program, module, expected, tmp_path):
     source = f"import ctypes; from mpi4py import MPI; assert not ctypes.CDLL({str(module)!r}).every_collective(b'out')"
-    assert ALL_SERVED.search(job(1, *ACOLL, program, "out", ":", "-n", 1, *ACOLL, "-c", source, cwd=tmp_path).stdout)
+    assert ALL_SERVED in job(1, *ACOLL, program, "out", ":", "-n", 1, *ACOLL, "-c", source, cwd=tmp_path).stdout
     assert results(tmp_path / "out") == expected
 
 

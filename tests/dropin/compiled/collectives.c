@@ -11,7 +11,7 @@ enum { MOST = 4, ROOM = 64 };
 
 int served(void);
 
-static int rank, size, in[ROOM], out[ROOM], calls;
+static int rank, size, in[ROOM], out[ROOM], calls, unblocked;
 static FILE *file;
 
 static void fill(void) {
@@ -32,7 +32,7 @@ static void show(const char *name, int code, int defined) {
     fill(), show(#name #form, MPI_##name##form(__VA_ARGS__, comm), defined), calls++
 #define NONBLOCKING(form, name, iname, defined, ...)                                                                   \
     fill(), MPI_##iname##form(__VA_ARGS__, comm, &request),                                                            \
-        show(#iname #form, MPI_Wait(&request, MPI_STATUS_IGNORE), defined), calls++
+        show(#iname #form, MPI_Wait(&request, MPI_STATUS_IGNORE), defined), calls++, unblocked++
 
 /* With `in_place`, the send arguments are nonsense wherever MPI says that they are ignored. */
 #define EACH(CALL, form, Count, Place)                                                                                 \
@@ -89,16 +89,34 @@ static void with_datatypes(MPI_Comm comm) {
     MPI_Type_free(&absolute);
 }
 
-static void by_library(MPI_Comm comm) {
-    int before = calls;
+static void with_other_ops(MPI_Comm comm) {
     MPI_Request request;
     MPI_Op op;
     MPI_Op_create(add_less_one, 0, &op);
     BLOCKING(, Allreduce, , ROOM, in, out, 3, MPI_INT, op);
-    NONBLOCKING(, , Iallreduce, ROOM, in, out, 3, MPI_INT, op);
     BLOCKING(, Allreduce, , ROOM, in, out, 3, MPI_2INT, MPI_MAXLOC);
+    NONBLOCKING(, , Iallreduce, ROOM, in, out, 3, MPI_INT, op);
+    calls--, unblocked--; /* that one is the library's */
     MPI_Op_free(&op);
-    calls = before;
+}
+
+static void on_a_ring(MPI_Comm parent) {
+    int behind = (rank + size - 1) % size, ahead = (rank + 1) % size, two = 2, place = 5;
+    MPI_Request request;
+    MPI_Comm comm;
+    MPI_Dist_graph_create_adjacent(parent, 1, &behind, &two, 1, &ahead, &two, MPI_INFO_NULL, 0, &comm);
+    BLOCKING(, Neighbor_allgather, , ROOM, in, 2, MPI_INT, out, 2, MPI_INT);
+    NONBLOCKING(, , Ineighbor_alltoallv, ROOM, in, &two, &place, MPI_INT, out, &two, &place, MPI_INT);
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    MPI_Allreduce_init(in, out, 3, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &request);
+    for (int k = 0; k < 2; k++, calls++, unblocked++) {
+        fill();
+        MPI_Start(&request);
+        show("Allreduce_init", MPI_Wait(&request, MPI_STATUS_IGNORE), ROOM);
+    }
+    MPI_Request_free(&request);
+#endif
+    MPI_Comm_free(&comm);
 }
 
 /* Returns how many of the calls that acoll has algorithms for went to the library. */
@@ -115,7 +133,7 @@ int every_collective(const char *prefix) {
     MPI_Barrier(comm);
     MPI_Ibarrier(comm, &request);
     MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
-    calls = 2;
+    calls = 2, unblocked = 1;
     EACH(BLOCKING, , int, int)
     EACH(NONBLOCKING, , int, int)
 #if MPI_VERSION >= 4
@@ -123,7 +141,8 @@ int every_collective(const char *prefix) {
     EACH(NONBLOCKING, _c, MPI_Count, MPI_Aint)
 #endif
     with_datatypes(comm);
-    by_library(comm);
+    with_other_ops(comm);
+    on_a_ring(comm);
     fclose(file);
     MPI_Comm_free(&comm);
     return calls - (served() - before);
@@ -133,7 +152,7 @@ int main(int argc, char **argv) {
     int level;
     MPI_Init_thread(&argc, &argv, argc > 2 ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
     int passed = every_collective(argv[1]);
-    printf("<%d of %d passed on>\n", passed, calls);
+    printf("<%d passed on, %d nonblocking>\n", passed, unblocked);
     return MPI_Finalize();
 }
 
