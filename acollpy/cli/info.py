@@ -18,8 +18,8 @@ Row = tuple[str, str]
 
 _XPMEM_HINT = "It needs the xpmem kernel module and its library, which an administrator installs. CMA stands in for it."
 _YAMA_HINT = (
-    "Yama's ptrace_scope is {}, which keeps a process out of its siblings' memory, and acoll doesn't lift that. "
-    "Use shared arrays (acoll.empty), or have an administrator run: sysctl kernel.yama.ptrace_scope=0"
+    "Yama's ptrace_scope is {}, which keeps a process out of its siblings' memory. "
+    "Use shared arrays (acoll.empty), or have an administrator run: sysctl kernel.yama.ptrace_scope=1"
 )
 _FILTER_HINT = (
     "A system-call filter refuses it. In Docker, add --cap-add SYS_PTRACE; or use shared arrays (acoll.empty)."
@@ -84,7 +84,7 @@ def _engine(chosen: settings.Settings) -> Iterator[Row]:
         and (why := engine.lib.xpmem_load())
         and f"{engine.ffi.string(why).decode()}. {_XPMEM_HINT}",
         "mapped": not engine.lib.machine_shows_processes() and "/proc doesn't show this process.",
-        "cma": scope != "0" and _YAMA_HINT.format(scope),
+        "cma": scope not in ("0", "1") and _YAMA_HINT.format(scope),
     }
     otherwise = {
         "xpmem": "Ranks can't attach to each other.",

@@ -10,6 +10,9 @@ from typing import NoReturn
 from acollpy.dropin import profiling, programs
 from acollpy.runtime import engine
 
+# Linux allows a variable 128 KiB.
+_PIECE = 100_000
+
 
 def become(path: str, words: list[str], *, serve: bool, profile: str | None) -> NoReturn:
     """Python has changed some variables and signals, so the program gets those with which this process started."""
@@ -49,9 +52,9 @@ def _variables(before: dict[bytes, bytes], profile: str | None) -> dict[bytes, b
     found[b"ASAN_OPTIONS"] = b"verify_asan_link_order=0:" + before.get(b"ASAN_OPTIONS", b"")
     if profile is not None:
         found[os.fsencode(profiling.VARIABLE)] = os.fsencode(profiling.instructions(profile))
-    labels = programs.labels()
-    return (
-        found
-        | {b"_ACOLL_RULES": rules.read()[0]}
-        | ({b"_ACOLL_PROGRAMS": programs.as_runs(labels).encode()} if labels else {})
-    )
+    if labels := programs.labels():
+        found[b"_ACOLL_PROGRAMS"] = programs.as_runs(labels).encode()
+    text = rules.read()[0]
+    for k in range(len(text) // _PIECE + 2):  # An empty one ends them.
+        found[f"_ACOLL_RULES{k or ''}".encode()] = text[k * _PIECE : (k + 1) * _PIECE]
+    return found

@@ -137,17 +137,25 @@ static bool is_current(struct reading *reading, uint64_t variables) {
     return same;
 }
 
-/* A table's fault counts only where tables do. */
-static const char *handed_over(bool with_tables) {
-    const char *text = getenv("_ACOLL_RULES");
-    return !text || (*text == '!' && !with_tables && atoi(text + 1) == ERROR_TABLE) ? "" : text;
+/* By acollpy/dropin/executable.py, in pieces. A table's fault counts only where tables do. */
+static char *handed_over(bool with_tables) {
+    char name[32] = "_ACOLL_RULES", *text = NULL;
+    FILE *out = open_memstream(&text, &(size_t){0});
+    const char *piece = getenv(name);
+    bool counts = piece && !(*piece == '!' && !with_tables && atoi(piece + 1) == ERROR_TABLE);
+    for (int k = 1; out && counts && piece && *piece; k++) {
+        fputs(piece, out);
+        snprintf(name, sizeof name, "_ACOLL_RULES%d", k);
+        piece = getenv(name);
+    }
+    return out && !fclose(out) ? text : NULL;
 }
 
 /* Without the lock, since the reader may have to wait for another thread. If that can't be had, an old reading has to
  * do, or the other one. */
 static struct rules *read_anew(bool with_tables, uint64_t variables) {
     struct reading new = {.variables = variables}, old = {0};
-    char *text = rules_reader ? rules_reader(with_tables, new.files) : strdup(handed_over(with_tables));
+    char *text = rules_reader ? rules_reader(with_tables, new.files) : handed_over(with_tables);
     for (int k = 0; k < RULE_FILES; k++)
         new.versions[k] = version_of(new.files[k]);
     new.rules = text ? rules_parse(text) : NULL;

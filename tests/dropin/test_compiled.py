@@ -1,5 +1,6 @@
 """The collectives of compiled code go through acoll, and give what the library gives."""
 
+import json
 import re
 import shutil
 import sys
@@ -74,6 +75,13 @@ def test_an_executable_on_three_ranks(program, tmp_path, hosts):
 def test_an_executable_follows_the_settings(program, expected, tmp_path):
     output = job(2, *ACOLL, program, tmp_path / "out", env={"ACOLL_ALGORITHM": "barrier=mpi"}).stdout
     assert output.count("<2 passed on") == 2 and results(tmp_path / "out") == expected
+
+
+def test_an_executable_follows_a_long_table_to_its_end(program, tmp_path):
+    rules = [{"collective": "bcast", "min_ranks": k, "max_ranks": k, "algorithm": "shm"} for k in range(3, 2000)]
+    rules.append({"collective": "barrier", "algorithm": "mpi"})
+    (table := tmp_path / "table.json").write_text(json.dumps({"format": "acoll-tuning", "version": 1, "rules": rules}))
+    assert job(2, *ACOLL, program, tmp_path / "out", env={"ACOLL_TUNING": table}).stdout.count("<2 passed on") == 2
 
 
 LOADS = {

@@ -29,7 +29,10 @@ def test_signals():
 
 def test_it_gets_no_file_and_no_variable_of_pythons():
     both_ways("ls", "/proc/self/fd")
-    assert b"LANG=C" in both_ways("sh", "-c", "unset LD_PRELOAD ASAN_OPTIONS _ACOLL_RULES; env | sort").stdout
+    assert (
+        b"LANG=C"
+        in both_ways("sh", "-c", "unset LD_PRELOAD ASAN_OPTIONS _ACOLL_RULES _ACOLL_RULES1; env | sort").stdout
+    )
 
 
 def test_with_acoll_disable_it_gets_nothing_of_acolls():
