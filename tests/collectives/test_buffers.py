@@ -278,7 +278,7 @@ def test_what_only_the_library_can_do_goes_there(comm):
     from oracle import ran
 
     pairs = np.array([(abs(comm.rank - 1), comm.rank)], "i4,i4")
-    used = ran(lambda: acoll.allreduce(comm, MPI.IN_PLACE, [pairs, MPI.TWOINT], MPI.MINLOC))
+    used = ran(lambda: acoll.allreduce(comm, MPI.IN_PLACE, [pairs, MPI.TWOINT], MPI.MINLOC, algorithm="mpi"))
     assert (pairs.item(), used) == ((0, 1), ("allreduce", "mpi", "mpi"))
 
     def append_digit(left, right, _datatype):

@@ -6,6 +6,7 @@ import time
 import ml_dtypes
 import numpy as np
 import pytest
+from faults.scenes import impatient
 from launch import THOROUGH, duplicate, on_ranks, sample
 from mpi4py import MPI
 from oracle import check, ragged
@@ -117,3 +118,31 @@ def test_nonblocking_calls_advance_while_the_program_sleeps(comm):
     for request in requests:
         request.wait()
     assert all((each == 28).all() for each in data)
+
+
+@on_hosts
+def test_objects_arrive_as_by_mpi4py_on_any_placement(comm):
+    for turn, place in enumerate(PLACEMENTS.values()):
+        plain = comm.Split(*place(comm.rank))
+        ours, root = acoll.wrap(plain.Dup()), turn % plain.size
+        for length in (1, 30_000):
+            own = [plain.rank] * length
+            each = [(plain.rank, k, "x" * length) for k in range(plain.size)]
+            calls = {"bcast": (own, root), "gather": (own, root), "scatter": (each, root), "allgather": (own,)}
+            calls |= {"alltoall": (each,), "allreduce": (own,), "reduce": (own, MPI.SUM, root), "scan": (own,)}
+            for name, arguments in calls.items():
+                assert getattr(ours, name)(*arguments) == getattr(plain, name)(*arguments), name
+        ours.Free()
+        plain.Free()
+
+
+@on_hosts
+def test_a_lost_rank_is_named_on_its_node_and_times_out_on_the_others(comm):
+    with impatient(comm, 0.0 if comm.rank in (2, 4) else 0.3) as new:
+        if comm.rank == 3:
+            context_of(new).leave()
+        else:
+            kind = acoll.PeerLostError if comm.rank in (2, 4) else (acoll.CollectiveTimeout, acoll.PeerLostError)
+            with pytest.raises(kind, match="rank 3" if comm.rank in (2, 4) else "rank"):
+                acoll.allreduce(new, None, np.ones(3))
+    assert check(comm, "allreduce", 3)[0] == "node_aware"

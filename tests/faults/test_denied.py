@@ -139,7 +139,9 @@ def test_under_yama_ranks_admit_their_common_parent_and_nobody_else(tmp_path):
         pytest.skip("needs a mount namespace, and a library that leaves Yama alone")
     shell = ["sh", "-c", f'LD_PRELOAD={double} "$@"; exit $?', "sh", sys.executable, "-c"]
     program = "from faults.test_denied import *; assert 'cma' in transports(MPI.COMM_WORLD)"
-    done = launch.run([*prefix, *launch.launcher(2), *shell, program], OVER_TCP | {"YAMA_DOUBLE": tmp_path})
+    done = launch.run(
+        [*prefix, *launch.launcher(2), *shell, program], OVER_TCP | NO_LIBRARY_CMA | {"YAMA_DOUBLE": tmp_path}
+    )
     assert done.returncode == 0, done.stdout
     (first, second) = (int(path.read_text()) for path in tmp_path.glob("[0-9]*"))
     assert first == second > 1
