@@ -29,7 +29,7 @@ def program(tmp_path_factory):
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.crowded)])
 def test_a_c_program_that_links_libacoll_has_every_collective_served(program, ranks):
     done = run([*launcher(ranks), program])
-    assert done.returncode == 0 and f"17 collectives on {ranks} ranks: right" in done.stdout, done.stdout
+    assert done.returncode == 0 and f"22 collectives on {ranks} ranks: right" in done.stdout, done.stdout
 
 
 @pytest.mark.slow
