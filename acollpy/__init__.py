@@ -15,6 +15,7 @@ __version__ = "0.3.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from acollpy._collectives import *  # noqa: F403
+    from acollpy._persistent import *  # noqa: F403
     from acollpy.api.algorithms import algorithms as algorithms
     from acollpy.api.algorithms import explain as explain
     from acollpy.api.algorithms import load_table as load_table

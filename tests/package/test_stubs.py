@@ -49,5 +49,5 @@ def test_type_checkers_are_told_of_the_names_that_are_there_at_run_time():
     branches = (node for node in ast.parse(Path(acollpy.__file__).read_text()).body if isinstance(node, ast.If))
     (branch,) = (node for node in branches if ast.unparse(node.test) == "TYPE_CHECKING")
     homes = {alias.asname: node.module for node in branch.body for alias in node.names if alias.asname}
-    assert homes.keys() | stub("_collectives").keys() == set(acoll.__all__)
+    assert homes.keys() | stub("_collectives", "_persistent").keys() == set(acoll.__all__)
     assert all(getattr(acoll, name) is getattr(sys.modules[home], name) for name, home in homes.items())
