@@ -11,7 +11,8 @@ with atheris.instrument_imports(include=["acollpy.bench"]):
     from acollpy.bench import results, saved_output
     from acollpy.bench.report import arrange
 
-OSU = """# OSU MPI Allreduce Latency Test v7.2
+OSU = """# Under acoll run.
+# OSU MPI Allreduce Latency Test v7.2
 # Datatype: MPI_INT.
 # Size Avg Latency(us) Iterations Validation P50 Tail Lat(us) Algorithm
 [0] 4 12.50 1000 Pass 11.00 shm
@@ -42,7 +43,7 @@ def check(data):
             continue
         assert results.loads(results.dumps(found)) == found
         results.to_csv(found).encode()
-        arrange.winners(arrange.panels({"file": found}))
+        arrange.algorithm_map(arrange.panels({"file": found}))
 
 
 if __name__ == "__main__":
