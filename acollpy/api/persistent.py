@@ -2,23 +2,26 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
-
-from mpi4py import MPI
+from typing import TYPE_CHECKING, Any
 
 from acollpy.dropin import wrap
 from acollpy.fallback.portable import signature_of
 from acollpy.model.collectives import BY_NAME
 
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
 
 @functools.cache
-def __getattr__(name: str) -> Callable[..., MPI.Prequest]:
+def __getattr__(name: str) -> Callable[..., "MPI.Prequest"]:
     if (row := BY_NAME.get(name.removesuffix("_init"))) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     signature = signature_of(row)
     signature = signature.replace(parameters=[signature.parameters[key] for key in ("comm", *row.parameters)])
 
-    def init(*args: Any, **kwargs: Any) -> MPI.Prequest:
+    def init(*args: Any, **kwargs: Any) -> "MPI.Prequest":
+        from mpi4py import MPI
+
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         if row.reduces and given.arguments["op"] is None:

@@ -99,7 +99,7 @@ HOT static void close_communicator(struct communicator *communicator) {
         context_close(&communicator->context);
         network_release(&communicator->access, !status->failure.fault);
         if (status->own_comm)
-            mpi.Comm_free(&status->own_comm);
+            mpi_free_later(status->own_comm);
     }
     status->closed = true;
     communicator_unreference(communicator);
@@ -113,11 +113,11 @@ HOT void communicator_release(struct communicator *communicator) {
 }
 
 /* MPI calls this when the communicator is freed, which is at another time on each rank. Open MPI crashes if it goes
- * before the library's requests on it. */
+ * before the library's requests on it. MPICH calls this only after those, from within a wait and with its lock. */
 HOT static int on_free(mpi_handle handle, int key, void *value, void *extra) {
     (void)key, (void)extra;
     struct communicator *communicator = value;
-    while (communicator->in_library && mpi.running && !queue_is_mine(&communicator->queue))
+    while (mpi.frees_at_once && communicator->in_library && mpi.running && !queue_is_mine(&communicator->queue))
         queue_drain(&communicator->queue, &communicator->context.status);
     remember(handle & mpi.handle_mask, NULL);
     communicator->freed = true;

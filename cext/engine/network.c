@@ -28,7 +28,7 @@ static void drop(struct network *network) {
     bool last = network && --network->holders == 0;
     pthread_mutex_unlock(&lock);
     if (last && mpi.running)
-        mpi.Comm_free(&network->comm);
+        mpi_free_later(network->comm);
     if (last)
         free(network);
 }

@@ -313,6 +313,7 @@ HOT bool setup_run(struct communicator *communicator, const struct exchange *exc
                           .own = rules_own(context->rank == 0),
                           .received = rules_last_received(),
                           .tickets = malloc(((size_t)context->size + 1) * (sizeof(struct ticket) + 1))};
+    mpi_free_due();
     context->survey = exchange ? NULL : &survey;
     context->nonblocking = !communicator->duplicating;
     bool done = setup.own && setup.tickets ? connect_ranks(&setup) : context_fail(context, FAULT_MEMORY, -1, 0);

@@ -68,6 +68,7 @@ static void bind_library(void) {
     EACH_SIGNATURE(BIND_COLLECTIVE)
     if (!constants_learn(library, &mpi.is))
         obstacle = "its ABI is none of Open MPI's, MPICH's and the standard's";
+    mpi.frees_at_once = mpi_symbol("ompi_mpi_comm_world");
     mpi.handle_mask = mpi.is.handle_bytes == 4 ? UINT32_MAX : UINTPTR_MAX;
     dl_iterate_phdr(measure_code, mpi.Initialized);
 }
@@ -118,11 +119,31 @@ int mpi_start(void) {
     return 0;
 }
 
+static struct due {
+    struct due *next;
+    mpi_handle comm;
+} *_Atomic due;
+
+void mpi_free_later(mpi_handle comm) {
+    struct due *added = malloc(sizeof *added);
+    if (added)
+        for (*added = (struct due){due, comm}; !atomic_compare_exchange_weak(&due, &added->next, added);)
+            ;
+}
+
+void mpi_free_due(void) {
+    for (struct due *each = due ? atomic_exchange(&due, NULL) : NULL, *next; each; free(each), each = next) {
+        next = each->next;
+        mpi.Comm_free(&each->comm);
+    }
+}
+
 /* libfabric's LNX provider crashes if a receive is cancelled, so it gets its message. */
 void mpi_stop(void) {
     mpi_status status;
     mpi.running = false;
     mark_set(mark_place(MARK_LEFT, mpi.world_rank, 0), 0);
+    mpi_free_due();
     mpi.Group_free(&world_group);
     while (atomic_flag_test_and_set(&testing))
         ;

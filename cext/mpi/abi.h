@@ -127,6 +127,7 @@ extern struct mpi {
     uintptr_t code, code_bytes; /* where the library lies */
     _Atomic bool running;       /* from mpi_start to mpi_stop, and not in a forked child */
     bool threads;               /* whether any thread may call MPI at any time */
+    bool frees_at_once;         /* a communicator's attributes go in MPI_Comm_free, whatever is in flight */
     int world_rank, world_size;
 } mpi;
 
@@ -139,6 +140,10 @@ void *mpi_symbol(const char *name);
 /* Once mpi_obstacle has found none, and MPI has been initialised. It returns the library's error code. */
 int mpi_start(void);
 void mpi_stop(void);
+
+/* For a communicator of acoll's that goes in one of the library's callbacks, which may not call the library. */
+void mpi_free_later(mpi_handle comm);
+void mpi_free_due(void);
 
 int mpi_never_copy(mpi_handle handle, int key, void *extra, void *value, void *copy, int *copied);
 

@@ -122,10 +122,11 @@ def test_a_request_raises_its_own_error(comm):
     with duplicate(comm) as failing:
         failing.Barrier()
         mismatched = failing.Iallreduce(MPI.IN_PLACE, np.zeros(1 + comm.rank))
-        comm.Isend(np.zeros(9), 1 - comm.rank).Wait()
+        short = comm.Irecv(np.zeros(3))
         comm.Barrier()
+        comm.Send(np.zeros(9), 1 - comm.rank)
         with pytest.raises(MPI.Exception) as caught:
-            comm.Irecv(np.zeros(3)).Wait()
+            short.Wait()
         assert caught.value.Get_error_class() == MPI.ERR_TRUNCATE
         with pytest.raises(acoll.MismatchError):
             mismatched.Wait()
@@ -195,3 +196,15 @@ def test_the_end_of_a_job_in_another_container_means_nothing_to_this_one(tmp_pat
         finally:
             ended.kill()
     assert done.returncode == 0, done.stdout
+
+
+@on_ranks(2)
+def test_a_communicator_may_be_freed_while_the_library_has_its_calls(comm):
+    for turn in range(30):
+        new, totals = comm.Dup(), np.ones((2, 50_000))
+        time.sleep(0.002 * (comm.rank == turn % 2))
+        requests = [acoll.iallreduce(new, None, total) for total in totals]
+        new.Free()
+        for request in requests:
+            request.wait()
+        assert (totals == 2).all()

@@ -123,9 +123,14 @@ def test_dev_shm_is_small_and_then_full():
 
 @launch.on_ranks(2)
 def test_only_the_user_can_attach_a_segment_and_none_outlives_the_job(comm):
+    def segments():
+        return {line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "/SYSV" in line}
+
+    before = segments()
     check(comm, "alltoall", 5000)
+    own = segments() - before
     rows = [row.split() for row in Path("/proc/sysvipc/shm").read_text().splitlines()]
-    modes = {row[rows[0].index("perms")] for row in rows if row[rows[0].index("cpid")] == str(os.getpid())}
+    modes = {row[rows[0].index("perms")] for row in rows if row[rows[0].index("shmid")] in own}
     assert modes == {"1600"}  # The 1 marks it for removal.
 
 
