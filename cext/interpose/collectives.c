@@ -285,6 +285,8 @@ int collectives_note_duplicate(struct name *name, uintptr_t *words) {
     struct communicator *communicator = mpi.running ? served(*words) : NULL;
     if (communicator && communicator->standing == STANDING_NEW)
         communicator->duplicating = true;
+    if (name->detail && !pass_find(name)) /* mpi4py calls what it finds, and hints may be ignored */
+        return pass_on(name - 2, (uintptr_t[MOST_WORDS]){words[0], words[2], words[3]});
     return pass_on(name, words);
 }
 

@@ -36,7 +36,8 @@ static int initialise(struct name *name, uintptr_t *words) {
     PLAIN(Request_free, waits_free, 0) \
     TOPOLOGY(Cart_create, 5) TOPOLOGY(Cart_sub, 2) TOPOLOGY(Graph_create, 5) TOPOLOGY(Dist_graph_create, 8) \
     TOPOLOGY(Dist_graph_create_adjacent, 9) \
-    PLAIN(Init, initialise, 0) PLAIN(Init_thread, initialise, 0) PLAIN(Comm_idup, collectives_note_duplicate, 0)
+    PLAIN(Init, initialise, 0) PLAIN(Init_thread, initialise, 0) \
+    PLAIN(Comm_idup, collectives_note_duplicate, false) PLAIN(Comm_idup_with_info, collectives_note_duplicate, true)
 // clang-format on
 
 #define NAME(name, ...) ONE(MPI_##name, __VA_ARGS__) ONE(PMPI_##name, __VA_ARGS__)

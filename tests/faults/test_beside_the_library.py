@@ -106,9 +106,9 @@ def test_a_python_op_has_a_whole_stack_while_other_requests_are_in_flight(comm):
 
 @on_two
 def test_a_first_collective_may_come_while_a_duplicate_is_pending(comm):
-    for turn in range(10):
+    for turn in range(20):
         with duplicate(comm) as parent:
-            child, request = parent.Idup()
+            child, request = parent.Idup(None if turn < 10 else MPI.INFO_ENV)
             for _ in range(2000 * (comm.rank == turn % 2)):
                 parent.Iprobe()
             assert parent.allreduce(turn) == 2 * turn
