@@ -65,7 +65,8 @@ static bool read_parts(const struct reader *reader, const struct places *at, int
     const struct datatype *type = typed ? NULL : type_in(reader, at->types[which]);
     bool valid = words[counts] && words[counts + 1] && (typed ? words[at->types[which]] != 0 : type != NULL);
     for (int k = 0; valid && k < blocks_in(reader, which); k++) {
-        int64_t count = entry_in(reader, counts, k),
+        bool absent = reader->neighbors && reader->neighbors->ranks[which][k] < 0; /* its block may be anything */
+        int64_t count = absent ? 0 : entry_in(reader, counts, k),
                 offset = typed && reader->neighbors ? ((const int64_t *)words[counts + 1])[k]
                                                     : entry_in(reader, counts + 1, k) * (typed ? 1 : type->extent);
         if (typed)

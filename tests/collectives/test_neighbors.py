@@ -136,6 +136,21 @@ def test_a_rank_waits_for_its_neighbours_alone(comm):
 
 
 @on_ranks(2, under_acoll=True)
+def test_the_block_of_a_missing_neighbour_needs_no_address(comm):
+    line = comm.Create_cart([2], [False])
+    sent, got = np.full(1, comm.rank + 1.0), np.zeros(1)
+
+    def side(array):
+        """Only rank 0 gives a count for the missing one."""
+        places = [0 if rank == MPI.PROC_NULL else MPI.Get_address(array) for rank in line.outedges]
+        return [MPI.BOTTOM, [1, 1 - comm.rank], places, [MPI.DOUBLE] * 2]
+
+    line.Neighbor_alltoallw(side(sent), side(got))
+    assert got == 2 - comm.rank
+    line.Free()
+
+
+@on_ranks(2, under_acoll=True)
 def test_wrong_calls_are_named(comm):
     with pytest.raises(ValueError, match="no topology"):
         acoll.neighbor_allgather(comm, np.zeros(1), np.zeros(1))
