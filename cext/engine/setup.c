@@ -14,6 +14,8 @@
 #include "transport/library.h"
 #include "transport/step.h"
 
+_Atomic bool setup_may_meet_duplicate;
+
 struct ticket {
     uint64_t nonce, seal; /* the second follows from the first, which tells a ticket from another call's data */
     uint64_t kernel, host, pid_namespace;
@@ -24,7 +26,7 @@ struct ticket {
     uint32_t rules_bytes, cpus;
     int cache_group, ranks_per_node;
     uint8_t mechanisms, posted;
-    bool complains, has_python, threads, has_gpus;
+    bool complains, has_python, threads, has_gpus, duplicating;
 };
 
 struct setup {
@@ -93,7 +95,8 @@ static void write_ticket(struct setup *setup, struct ticket *ticket) {
                               own->complaint,
                               choice_asker,
                               mpi.threads,
-                              has_gpus};
+                              has_gpus,
+                              setup_may_meet_duplicate};
     context->status.settings = own->settings;
     context->status.crowded = machine->local_ranks > machine->cores;
 }
@@ -248,10 +251,12 @@ static bool join_network(struct setup *setup) {
     struct communicator *communicator = setup->communicator;
     struct context *context = setup->context;
     const struct ticket *tickets = setup->tickets;
-    bool shared = tickets->network;
-    for (int k = 0; k < context->size; k++)
+    bool shared = tickets->network, duplicating = false;
+    for (int k = 0; k < context->size; k++) {
         shared &= tickets[k].network == tickets->network;
-    if (!shared && communicator->duplicating) { /* Open MPI can't make a communicator beside a pending duplicate */
+        duplicating |= tickets[k].duplicating;
+    }
+    if (!shared && duplicating) { /* Open MPI can't make a communicator beside a pending duplicate */
         communicator->standing = STANDING_LIBRARY;
         return true;
     }

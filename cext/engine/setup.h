@@ -10,3 +10,6 @@ bool setup_run(struct communicator *communicator, const struct exchange *exchang
 
 /* Collective, on one that is set up and entered: gives it an `own_comm`. */
 bool setup_duplicate(struct communicator *communicator);
+
+/* This process has called MPI_Comm_idup, on whichever communicator. That may still be pending. */
+extern _Atomic bool setup_may_meet_duplicate;

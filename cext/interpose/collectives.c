@@ -4,6 +4,7 @@
 
 #include "base/hot.h"
 #include "engine/persistent.h"
+#include "engine/setup.h"
 
 /* Where a call has its arguments. That of a buffer is followed by its counts, and its displacements if it has parts. */
 struct places {
@@ -284,6 +285,7 @@ HOT int collectives_serve(struct name *name, uintptr_t *words) {
 
 int collectives_note_duplicate(struct name *name, uintptr_t *words) {
     struct communicator *communicator = mpi.running ? served(*words) : NULL;
+    setup_may_meet_duplicate = true;
     if (communicator && communicator->standing == STANDING_NEW)
         communicator->duplicating = true;
     if (name->detail && !pass_find(name)) /* mpi4py calls what it finds, and hints may be ignored */

@@ -117,6 +117,24 @@ def test_a_first_collective_may_come_while_a_duplicate_is_pending(comm):
             child.Free()
 
 
+def test_a_first_collective_across_hosts_may_come_while_one_rank_duplicates_another_communicator():
+    source = """
+        from mpi4py import MPI
+
+        parent, other = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+        if parent.rank == 0:
+            child, request = parent.Idup()
+            for _ in range(2000):
+                parent.Iprobe()
+        other.Barrier()
+        if parent.rank == 1:
+            child, request = parent.Idup()
+        request.Wait()
+        assert child.allreduce(1) == 2
+    """
+    python(2, source, hosts=2, under_acoll=True, timeout=30)
+
+
 @on_two
 def test_a_request_raises_its_own_error(comm):
     with duplicate(comm) as failing:
