@@ -63,7 +63,8 @@ static int drive_and_pass(struct name *name, uintptr_t *words) {
     return failed && !code ? pass_error(failed) : code;
 }
 
-/* Puts the stand-in in the place of each active persistent request, for the length of the call. */
+/* Puts the stand-in in the place of each active persistent request, for the length of the call. An inactive one
+ * becomes null: the library's own has never been started, and MPICH waits for such a one for ever. */
 static int with_stand_ins(struct name *name, uintptr_t *words) {
     enum { FEW = 32 };
     struct awaited awaited = handles_in(name, words);
@@ -71,9 +72,8 @@ static int with_stand_ins(struct name *name, uintptr_t *words) {
     if (!found)
         return error_set(ERROR_MEMORY, "out of memory"), pass_error(mpi.is.comm_self);
     for (int k = 0; k < awaited.count; k++) {
-        struct persistent *each = persistent_find(mpi_read_handle(address_in(&awaited, k)));
-        if ((found[k] = each && each->active ? each : NULL))
-            mpi_write_handle(address_in(&awaited, k), each->active);
+        if ((found[k] = persistent_find(mpi_read_handle(address_in(&awaited, k)))))
+            mpi_write_handle(address_in(&awaited, k), found[k]->active ? found[k]->active : mpi.is.null_request);
     }
     int code = drive_and_pass(name, words);
     for (int k = 0; k < awaited.count; k++) {

@@ -101,6 +101,17 @@ def test_they_mix_with_the_librarys_in_every_wait_and_test(comm):
 
 
 @on_ranks(2, under_acoll=True)
+def test_a_request_that_has_completed_is_waited_for_no_more(comm):
+    request = comm.Barrier_init()
+    request.Start()
+    request.Wait()
+    assert MPI.Request.Testall([request]) and request.Get_status()
+    assert MPI.Request.Waitsome([request]) is None and MPI.Request.Waitany([request]) == MPI.UNDEFINED
+    MPI.Request.Waitall([request])
+    request.Free()
+
+
+@on_ranks(2, under_acoll=True)
 def test_a_request_is_incomplete_until_all_have_started_it(comm):
     request = comm.Barrier_init()
     if comm.rank:
