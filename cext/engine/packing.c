@@ -88,7 +88,8 @@ static bool run_pass(const struct job *job, size_t done, size_t piece, struct re
         next += input ? 0 : regions[k].bytes;
         call.bytes += call.sends ? regions[k].bytes : 0;
     }
-    next = room + round_up((size_t)(next - room), LINE);
+    /* A library's alltoall must be in place on all ranks or on none, and the others may not pack. */
+    next = p->in_place && call.collective == ALLTOALL ? room : room + round_up((size_t)(next - room), LINE);
     call.output = output ? output : outputs ? next : NULL;
     for (int k = 0; k < outputs; k++) {
         regions[size + k] = region_of(output ? output : next, copy_piece(output_block(p, k), done, piece, NULL, false));

@@ -157,3 +157,12 @@ def test_a_read_only_array_can_be_sent_but_not_received(comm):
         assert comm.rank == 0 or (result == 1).all()
         with pytest.raises(ValueError, match="rbuf is read-only"):
             acoll.alltoall(comm, result, frozen)
+
+
+@on_ranks(8)
+def test_the_librarys_alltoall_stays_in_place_on_a_rank_that_packs(comm):
+    """From 8 ranks on, MPICH has another algorithm for short blocks unless they are in place."""
+    x = np.zeros(2 * comm.size)[::2] if comm.rank == 1 else np.zeros(comm.size)
+    x[:] = 100 * comm.rank + np.arange(comm.size)
+    acoll.alltoall(comm, None, x, algorithm="mpi")
+    assert x.tolist() == [100 * rank + comm.rank for rank in range(comm.size)]
