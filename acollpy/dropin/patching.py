@@ -85,15 +85,6 @@ def _abandon(comm: MPI.Comm) -> None:
         calls.exclude(comm)
 
 
-def after_init(action: Callable[[], None]) -> None:
-    """Call `action` as soon as MPI has been initialised, unless compiled code does that."""
-    if MPI.Is_initialized():
-        action()
-        return
-    for name in ("Init", "Init_thread"):
-        setattr(MPI, name, _followed_by(getattr(MPI, name), lambda *_: action()))
-
-
 def _followed_by(function: Callable[..., Any], action: Callable[..., None]) -> Callable[..., Any]:
     """`action` gets the positional arguments too."""
 

@@ -71,7 +71,7 @@ class Profile:
         row = Row(
             name,
             size,
-            algorithm or ("-" if name == "(set-up)" or kind == "waits" else "mpi"),
+            algorithm or ("-" if name in ("(set-up)", "Start", "Startall") or kind == "waits" else "mpi"),
             _remark(name, why),
             waited >= 0,
         )
@@ -110,11 +110,7 @@ class Profile:
 
 
 def _remark(name: str, why: str) -> str:
-    if name.lower().startswith(("neighbor", "ineighbor")):
-        why = why or "neighbourhood collectives stay with the library"
-    elif name in ("Start", "Startall"):
-        why = why or "persistent requests stay with the library"
-    starts = name[0] in "Ii" and not name.lower().endswith("probe") and not name.startswith("Intercomm")
+    starts = name.lower().startswith(("i", "start")) and not name.lower().endswith("probe") and "Intercomm" not in name
     return "; ".join(filter(None, ["only the start is timed" * starts, why]))
 
 

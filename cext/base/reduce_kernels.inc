@@ -49,13 +49,16 @@
     }
 
 /* Of equal values, the lower index wins. */
-#define LOCATING_KERNEL(name, type, beats) \
-    static void NAME(name)(void *into, const void *left, const void *right, size_t count) { \
-        typedef struct { type value; int index; } pair __attribute__((aligned(1))); \
-        for (size_t i = 0; i < count / (sizeof(pair) / sizeof(type)); i++) { \
-            pair a = ((const pair *)left)[i], b = ((const pair *)right)[i]; \
-            ((pair *)into)[i] = a.value beats b.value || (a.value == b.value && a.index < b.index) ? a : b; \
-        } \
+#define LOCATING_KERNEL(name, type, beats)                                                                             \
+    static void NAME(name)(void *into, const void *left, const void *right, size_t count) {                            \
+        typedef struct {                                                                                               \
+            type value;                                                                                                \
+            int index;                                                                                                 \
+        } pair __attribute__((aligned(1)));                                                                            \
+        for (size_t i = 0; i < count / (sizeof(pair) / sizeof(type)); i++) {                                           \
+            pair a = ((const pair *)left)[i], b = ((const pair *)right)[i];                                            \
+            ((pair *)into)[i] = a.value beats b.value || (a.value == b.value && a.index < b.index) ? a : b;            \
+        }                                                                                                              \
     }
 #define LOCATING_KERNELS(name, type) LOCATING_KERNEL(maxloc_##name, type, >) LOCATING_KERNEL(minloc_##name, type, <)
 
@@ -109,7 +112,12 @@ static const struct kernels NAME(kernels) = {
              COMPLEX_ROW(float),
              COMPLEX_ROW(double),
              COMPLEX_ROW(long),
- LOCATING(INT16, int16), LOCATING(INT32, int32), LOCATING(INT64, int64), LOCATING(FLOAT32, float), LOCATING(FLOAT64, double), LOCATING(LONGDOUBLE, long)},
+             LOCATING(INT16, int16),
+             LOCATING(INT32, int32),
+             LOCATING(INT64, int64),
+             LOCATING(FLOAT32, float),
+             LOCATING(FLOAT64, double),
+             LOCATING(LONGDOUBLE, long)},
     .divide = {NAME(divide_float), NAME(divide_double), NAME(divide_long)},
     .widen = {NAME(widen_float16), NAME(widen_bfloat16)},
     .narrow = {NAME(narrow_float16), NAME(narrow_bfloat16)},

@@ -51,7 +51,7 @@ static const char *why_library(const struct communicator *communicator, const st
     if (communicator->standing == STANDING_LIBRARY)
         return left_alone;
     if (p->call.op == OP_OTHER)
-        return "only the library has this op or datatype";
+        return "acoll doesn't serve this op or datatype in such a call";
     if (context->size == 1)
         return "the communicator has one rank";
     if (communicator->standing == STANDING_NEW)

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 BUILD = os.environ.get("TEST_MPICH_SUITE")
 # The lists ask for up to 20 ranks, and those of a library that spins each need a core.
 MOST_RANKS = int(os.environ.get("TEST_MOST_RANKS", max(5, os.cpu_count())))
+HOSTS = int(os.environ.get("TEST_HOSTS", "0"))
 SHORTENED = {"ctxsplit": ("--loopcount", "500")}
 
 
@@ -35,7 +36,7 @@ def cases():
 
 def failure(ranks, *words, **options):
     try:
-        done = job(ranks, *words, check=False, timeout=180, **options)
+        done = job(ranks, *words, check=False, timeout=180, hosts=min(HOSTS, ranks), **options)
     except AssertionError as error:
         return str(error)
     return None if done.returncode == 0 and "No Errors" in done.stdout else done.stdout or "no output"

@@ -20,7 +20,7 @@ backwards, other = world.Split(0, -world.rank), 1 - world.rank
 for _ in range(4):
     time.sleep(0.25 * world.rank)
     solver.step(backwards, x)
-world.Allreduce(None, [np.zeros(2, "i"), MPI.TWOINT], MPI.MAXLOC)
+world.Iallreduce(None, [np.zeros(2, "i"), MPI.TWOINT], MPI.MAXLOC).Wait()
 world.Ibarrier().Wait()
 world.Dup().Iallgather(None, x).Wait()
 acoll.exclude(world.Dup()).Bcast(x)
@@ -109,11 +109,10 @@ def test_it_sums_over_ranks_and_names_the_costly_line_and_the_late_rank(report):
 @pytest.mark.parametrize(
     ("row", "remark"),
     [
-        ("Allreduce 8 B mpi 2 16 B", "only the library has this op or datatype"),
+        ("Iallreduce 8 B mpi 2", "only the start is timed; acoll doesn't serve this op or datatype in such a call"),
         ("Iallgather 512 B mpi 2", "only the start is timed; no blocking call has set the communicator up yet"),
         ("Ibarrier 0 B shm 2", "only the start is timed"),
         ("Bcast - mpi 2 -", "acoll doesn't serve this communicator"),
-        ("neighbor_allgather - mpi 2 -", "neighbourhood collectives stay with the library"),
     ],
 )
 def test_it_says_why_the_library_got_a_call_and_shows_no_wait_that_it_cannot_see(report, row, remark):

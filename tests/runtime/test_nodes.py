@@ -15,7 +15,6 @@ from mpi4py import MPI
 from oracle import check
 
 import acoll
-from acollpy.runtime.context import context_of
 
 pytestmark = pytest.mark.portable
 

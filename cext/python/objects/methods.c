@@ -91,6 +91,9 @@ static PyObject *serve(struct communicator *communicator, int collective, PyObje
                                                             : reduce_gathered(&session, values[OBJECT]);
     if ((result = session_close(&session, result)))
         counter_add(known.counters[collective], session.transport, session.bytes);
+    if (result && collective_observer)
+        collective_observer(communicator, &(struct prepared){.moved = session.bytes},
+                            &(struct choice){METHOD_SHM, .counter = known.counters[collective]}, OUTCOME_DONE);
     return result;
 }
 
