@@ -1,6 +1,10 @@
 """How cffi builds the extension, and what that shares with libacoll. Neither needs anything of MPI."""
 
+import os
 import runpy
+import shlex
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -22,6 +26,12 @@ FLAGS = [
     "-DNDEBUG",
     "-includeexports.h",
 ]
+
+# GCC on x86-64 clears and copies a structure by string instructions, whose start alone is a tenth of a short call.
+UNROLLED = [f"-m{name}-strategy=vector_loop:512:noalign,libcall:-1:noalign" for name in ("memset", "memcpy")]
+compiler = shlex.split(os.environ.get("CC", sysconfig.get_config_var("CC")))
+if not subprocess.run([*compiler, *UNROLLED, "-Werror", "-E", "-xc", os.devnull], capture_output=True).returncode:
+    FLAGS += UNROLLED
 
 header = runpy.run_path(str(FOLDER / "header.py"))
 header["write"](GENERATED)

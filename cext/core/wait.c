@@ -10,9 +10,14 @@
 #include "os/fiber.h"
 #include "os/process.h"
 
-struct wait_hooks wait_hooks = {.attend = wait_print};
+static void do_nothing(void) {}
+
+struct wait_hooks wait_hooks = {wait_print, do_nothing, do_nothing};
 
 enum { SPINS_UNTIMED = 24 };
+
+/* In ns. Driving the library takes as long as a short call, so it costs a program less than a hundredth. */
+enum { MOVE_EVERY = 16000 };
 
 /* Nanoseconds since the start of the wait. */
 enum {
@@ -28,6 +33,25 @@ bool wait_print(const char *warning) {
     if (warning)
         fprintf(stderr, "acoll: %s\n", warning);
     return true;
+}
+
+static _Atomic uint64_t moved_at;
+static _Atomic bool is_behind;
+
+HOT void wait_move_messages(void) {
+    bool skips = rough_ns() - moved_at < MOVE_EVERY;
+    if (skips != is_behind)
+        is_behind = skips;
+    if (skips)
+        return;
+    wait_hooks.unlock();
+    mpi_progress();
+    atomic_store_explicit(&moved_at, rough_ns(), memory_order_relaxed);
+}
+
+HOT void wait_catch_up(void) {
+    if (is_behind && atomic_exchange(&is_behind, false))
+        mpi_progress();
 }
 
 static bool attend(struct context *late) {
@@ -153,14 +177,14 @@ HOT bool wait_pause(struct waiter *waiter, const struct status *status) {
         relax();
         return false;
     }
+    wait_hooks.unlock();
     bool due = read_clock(waiter);
     uint64_t waited = waiter->last - waiter->started;
     if (!waiter->polls_mpi && (!crowded || waited >= SPIN_UNTIL))
         mpi_progress();
     if (due || (!crowded && waited < SPIN_UNTIL))
         return due;
-    if (wait_hooks.idle)
-        wait_hooks.idle();
+    wait_hooks.idle();
     if (!may_sleep || waited < (waiter->polls_mpi ? SHORT_NAPS_UNTIL : YIELD_UNTIL))
         sched_yield();
     else

@@ -7,6 +7,8 @@ extern struct wait_hooks {
     /* Lets the host language handle signals, and show a warning unless that is NULL. False gives the wait up. */
     bool (*attend)(const char *warning);
     void (*idle)(void); /* moves this process's nonblocking calls along */
+    /* Comes before a call waits past its first spins, copies much or enters the library. Python gives up the GIL. */
+    void (*unlock)(void);
 } wait_hooks;
 
 /* Starts as zeros. */
@@ -28,6 +30,13 @@ bool wait_pause(struct waiter *waiter, const struct status *status);
 static inline double wait_seconds(const struct waiter *waiter) {
     return (double)(waiter->last - waiter->started) * 1e-9;
 }
+
+/* A program expects each collective to move its pending messages, also one in which the rank never waits. So a call
+ * ends with this. It drives the library, unless it did so microseconds ago. */
+void wait_move_messages(void);
+
+/* Makes up for that, before a probe or a test. What a peer has sent before a collective is then there. */
+void wait_catch_up(void);
 
 /* What wait_hooks.attend does where there is no host language. */
 bool wait_print(const char *warning);

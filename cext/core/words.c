@@ -1,4 +1,5 @@
 #include "core/words.h"
+#include "core/wait.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -167,6 +168,7 @@ static int say_fault(struct error *error, struct context *context) {
 bool words_for_failure(struct context *context) {
     const struct failure *failure = &context->status.failure;
     struct error *error = error_latest();
+    wait_hooks.unlock();
     if (context->error)
         return error_set(context->error->kind, "this communicator failed earlier, in %.900s", context->error->text);
     say_where(error, context, failure->call, failure->fault != FAULT_MISMATCH);

@@ -54,6 +54,7 @@ struct prepared {
     struct question question;
     size_t moved;            /* the size in statistics */
     struct range touches[2]; /* what the two sides span */
+    bool abandoned;          /* by collective_run: it has failed midway, and a late peer may still use its buffers */
 
     /* For packing.c. */
     struct region input, output; /* the sides that have no parts */

@@ -40,11 +40,9 @@ HOT enum outcome collective_enter(struct communicator *communicator) {
     return well ? OUTCOME_PASSED : OUTCOME_ERROR;
 }
 
-/* A program expects each collective to move its pending messages, also one in which the rank never waits. And what a
- * peer has sent before the call is then there for a probe, as it is after the library's. */
 HOT void collective_exit(struct communicator *communicator) {
     if (communicator->context.transport != BY_MPI)
-        mpi_progress();
+        wait_move_messages();
     communicator_exit(communicator);
 }
 
@@ -78,6 +76,9 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
     const struct choice *choice = *chosen = choice_find(communicator, &p->question, false);
     if (!choice)
         return OUTCOME_ERROR;
+    size_t reach = p->touches[0].end - p->touches[0].start + p->touches[1].end - p->touches[1].start;
+    if (!collective_is_brief(context, choice, reach) || communicator->has_gpus || collective_observer)
+        wait_hooks.unlock();
     bool on_gpus = false;
     if (communicator->has_gpus && p->call.op != OP_OTHER && p->call.collective != BARRIER &&
         !find_gpus(context, p, choice, &on_gpus))
@@ -107,6 +108,7 @@ static inline enum outcome run(struct communicator *communicator, struct prepare
 HOT enum outcome collective_run(struct communicator *communicator, struct prepared *prepared, enum fitness fitness) {
     const struct choice *choice;
     enum outcome outcome = collective_enter(communicator);
+    prepared->abandoned = false;
     if (outcome != OUTCOME_DONE)
         return outcome == OUTCOME_PASSED ? pass(communicator, prepared) : outcome;
     if (fitness == TOO_LONG) {
@@ -116,6 +118,7 @@ HOT enum outcome collective_run(struct communicator *communicator, struct prepar
         prepared->arguments.operand = NULL;
     }
     outcome = run(communicator, prepared, &choice);
+    prepared->abandoned = communicator->context.status.failure.fault;
     observe(communicator, prepared, choice, outcome);
     collective_exit(communicator);
     return outcome;

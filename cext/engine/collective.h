@@ -5,7 +5,7 @@
 #include "engine/grequest.h"
 
 enum outcome {
-    OUTCOME_ERROR, /* see base/error.h. If the context has failed, a late peer may still use the call's buffers. */
+    OUTCOME_ERROR, /* see base/error.h */
     OUTCOME_DONE,
     OUTCOME_PASSED, /* the caller is to make the library's own call */
 };
@@ -18,6 +18,11 @@ extern void (*collective_observer)(struct communicator *communicator, const stru
 /* Enters a communicator, and sets it up if it is new. After OUTCOME_DONE, collective_exit is due. */
 enum outcome collective_enter(struct communicator *communicator);
 void collective_exit(struct communicator *communicator);
+
+/* Whether such a call copies little and leaves the library alone, so that wait_hooks.unlock isn't due. */
+static inline bool collective_is_brief(const struct context *context, const struct choice *choice, size_t bytes) {
+    return !context->nodes && (choice->method == METHOD_SHM || choice->method == METHOD_NEIGHBORS) && bytes <= 32 << 10;
+}
 
 /* `fitness` is what arguments_prepare has returned, and not UNFIT. */
 enum outcome collective_run(struct communicator *communicator, struct prepared *prepared, enum fitness fitness);

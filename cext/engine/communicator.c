@@ -186,6 +186,7 @@ HOT struct communicator *communicator_of(mpi_handle handle, bool as_mpi) {
 
 static bool enter_slowly(struct communicator *communicator) {
     communicator_hold(communicator); /* a signal handler may free it meanwhile */
+    wait_hooks.unlock();
     bool entered = queue_drain(&communicator->queue, &communicator->context.status);
     if (entered && communicator->freed && !queue_is_mine(&communicator->queue))
         entered = error_set(ERROR_VALUE, "the communicator has been freed");

@@ -312,6 +312,7 @@ static bool connect_ranks(struct setup *setup) {
 HOT bool setup_run(struct communicator *communicator, const struct exchange *exchange) {
     struct context *context = &communicator->context;
     struct survey survey = {.posted = communicator->posted};
+    wait_hooks.unlock();
     struct setup setup = {communicator,
                           context,
                           exchange ? exchange : &by_library,

@@ -33,7 +33,7 @@ static int initialise(struct name *name, uintptr_t *words) {
     WAIT(Request_get_status_all, NOTHING, ARRAY) WAIT(Request_get_status_any, NOTHING, ARRAY) \
     WAIT(Request_get_status_some, NOTHING, ARRAY) /* libacoll.map hides these three, which few libraries have */ \
     PLAIN(Start, waits_start, WAIT_ON_POINTER) PLAIN(Startall, waits_start, WAIT_ON_ARRAY) \
-    PLAIN(Request_free, waits_free, 0) \
+    PLAIN(Request_free, waits_free, 0) PLAIN(Iprobe, waits_probe, 0) PLAIN(Improbe, waits_probe, 0) \
     TOPOLOGY(Cart_create, 5) TOPOLOGY(Cart_sub, 2) TOPOLOGY(Graph_create, 5) TOPOLOGY(Dist_graph_create, 8) \
     TOPOLOGY(Dist_graph_create_adjacent, 9) \
     PLAIN(Init, initialise, 0) PLAIN(Init_thread, initialise, 0) \

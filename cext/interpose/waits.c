@@ -52,6 +52,7 @@ static void *address_in(const struct awaited *awaited, int k) {
 static int drive_and_pass(struct name *name, uintptr_t *words) {
     mpi_handle failed, *outer = grequests_catch(&failed);
     if ((name->detail & WAIT_FOR) == WAIT_FOR_NOTHING) {
+        wait_catch_up();
         requests_drive();
     } else if (requests_in_flight() || grequests_are_unmatched()) {
         struct awaited awaited = handles_in(name, words);
@@ -89,6 +90,11 @@ static int with_stand_ins(struct name *name, uintptr_t *words) {
 
 HOT int waits_serve(struct name *name, uintptr_t *words) {
     return (persistent_count ? with_stand_ins : drive_and_pass)(name, words);
+}
+
+HOT int waits_probe(struct name *name, uintptr_t *words) {
+    wait_catch_up();
+    return pass_on(name, words);
 }
 
 HOT int waits_start(struct name *name, uintptr_t *words) {

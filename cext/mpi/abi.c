@@ -187,7 +187,9 @@ HOT int mpi_world_ranks(mpi_handle comm, int size, int *ranks) {
 }
 
 bool mpi_succeeded(int code) {
+    if (!code)
+        return true;
     char text[1024] = "";
-    return !code ||
-           (mpi.Error_string(code, text, &(int){0}), error_set(ERROR_OTHER, "the MPI library failed: %s", text));
+    mpi.Error_string(code, text, &(int){0});
+    return error_set(ERROR_OTHER, "the MPI library failed: %s", text);
 }

@@ -46,7 +46,8 @@ struct relay {
 };
 
 struct area {
-    _Alignas(4096) _Atomic int left, failed;
+    _Alignas(4096) _Atomic int left;
+    _Atomic int failed;
     _Atomic int stores;       /* 1 + the id of their segment, once the owner uses them */
     _Atomic int asked;        /* some member has a relay for the owner */
     _Atomic uint64_t overdue; /* a step in which the owner has waited long enough to give up: see step_commit */

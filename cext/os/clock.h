@@ -9,6 +9,15 @@ static inline uint64_t now_ns(void) {
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
+/* Cheaper, and its pace is right within a factor of four. */
+static inline uint64_t rough_ns(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc() / 4;
+#else
+    return now_ns();
+#endif
+}
+
 static inline void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -25,11 +25,19 @@ bool buffer_may_be_on_device(PyObject *spec) {
            !PyByteArray_Check(memory) && !PyMemoryView_Check(memory) && !PyArray_Check(memory);
 }
 
+/* As the pairs of MINLOC and MAXLOC come. */
+static bool has_typed_records(PyObject *spec, PyArrayObject *array) {
+    return spec != (PyObject *)array && PyArray_TYPE(array) == NPY_VOID && !PyDataType_REFCHK(PyArray_DESCR(array)) &&
+           Py_IS_TYPE((PyList_CheckExact(spec) ? PyList_GetItem : PyTuple_GetItem)(spec, Py_SIZE(spec) - 1),
+                      py.datatype_type);
+}
+
 HOT bool buffer_is_plain(PyObject *spec) {
     PyArrayObject *array = (PyArrayObject *)memory_of(spec);
     if (!array || !PyArray_CheckExact(array))
         return !spec || spec == Py_None || spec == py.in_place;
-    return PyArray_IS_C_CONTIGUOUS(array) && array_has_numbers(array, view_element(PyArray_DESCR(array)));
+    return PyArray_IS_C_CONTIGUOUS(array) &&
+           (array_has_numbers(array, view_element(PyArray_DESCR(array))) || has_typed_records(spec, array));
 }
 
 bool buffer_lists_in_place(PyObject *spec) {

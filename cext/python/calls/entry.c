@@ -40,15 +40,14 @@ static inline PyObject *run(struct communicator *communicator, const struct give
     enum reading reading = parse(given, communicator->context.rank, communicator->context.size, communicator->neighbors,
                                  &buffers, &prepared);
     if (reading == READING_OK) {
-        bool was_whole = !communicator->context.status.failure.fault;
-        communicator_reference(communicator);
-        PyThreadState *thread = engine_enter(!given->as_mpi);
+        PyThreadState *thread;
+        engine_enter_briefly(!given->as_mpi, &thread);
         outcome = collective_run(communicator, &prepared, FIT);
+        if (!given->as_mpi && given->collective == BARRIER) /* the program's probes may not come to cext/interpose */
+            wait_hooks.unlock(), wait_catch_up();
         engine_exit(thread);
-        /* A late peer may still read or write the buffers of a failed call, so they are never released. */
-        if (outcome == OUTCOME_ERROR && was_whole && communicator->context.status.failure.fault)
+        if (prepared.abandoned) /* so they are never released */
             buffers.send.array = buffers.receive.array = NULL;
-        communicator_unreference(communicator);
     }
     if (outcome == OUTCOME_ERROR)
         raise_error(error_latest());

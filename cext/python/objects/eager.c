@@ -83,6 +83,7 @@ static bool by_channel(struct session *session, struct traffic *traffic) {
     char out[MOST_EAGER] = {0}, in[MOST_EAGER];
     struct transfers transfers;
     traffic->eager_bytes = MOST_EAGER;
+    wait_hooks.unlock();
     if (!transfers_open(context, &transfers))
         return false;
     if (traffic->to.count) {
@@ -100,6 +101,7 @@ static bool send_eager(struct session *session, struct traffic *traffic) {
     traffic->eager_bytes = traffic_is_personal(traffic) ? quotient(SLOT_ROOM, (size_t)(session->size - 1)) : SLOT_ROOM;
     if (!context_spans_nodes(context) && traffic->eager_bytes >= LEAST_EAGER)
         return in_slots(session, traffic);
+    wait_hooks.unlock();
     if (traffic->collective != PAIRS)
         return by_collective(session, traffic);
     return open_call(session) && (!context->areas || step_signal(context)) && by_channel(session, traffic);

@@ -10,7 +10,7 @@
 /* The program's code may have run since the call began, and started requests or freed the communicator. */
 bool exchange_enter(struct session *session) {
     session->begun = true;
-    session->thread = engine_enter(false);
+    engine_enter_briefly(false, &session->thread);
     enum outcome outcome = collective_enter(session->communicator);
     if (outcome == OUTCOME_DONE)
         return true;
@@ -42,6 +42,8 @@ bool exchange_run(struct session *session, struct call call) {
     const struct choice *choice =
         choice_find(session->communicator,
                     &(struct question){call.collective, call.element, call.op, call.root, .nbytes = nbytes}, false);
+    if (choice && !collective_is_brief(session->context, choice, call.bytes * (size_t)session->size))
+        wait_hooks.unlock();
     bool done = choice && dispatch(session->context, &call, choice);
     note_transport(session);
     return done;

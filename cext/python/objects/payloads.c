@@ -185,6 +185,7 @@ bool exchange_finish(struct session *session, struct traffic *traffic) {
         return true;
     if (!exchange_enter(session))
         return false;
+    wait_hooks.unlock();
     if (exchange_exit(session, run_stages(session, traffic, rest)))
         return true;
     abandon(traffic->sent, sent);

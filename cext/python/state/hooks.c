@@ -4,27 +4,44 @@
 #include "core/wait.h"
 #include "engine/choice.h"
 
-/* Otherwise the call is addressed to MPI, and like the library's it ends without the GIL. */
-static _Thread_local bool attending;
+static _Thread_local struct {
+    bool attending;        /* otherwise the call is addressed to MPI, and like the library's it ends without the GIL */
+    PyThreadState **place; /* while it is in the engine with the GIL */
+} caller;
 
 HOT PyThreadState *engine_enter(bool attends) {
-    attending = attends;
+    caller.attending = attends;
     return PyEval_SaveThread();
 }
 
+HOT void engine_enter_briefly(bool attends, PyThreadState **thread) {
+    caller.attending = attends;
+    *(caller.place = thread) = NULL;
+}
+
+HOT static void unlock(void) {
+    if (caller.place)
+        *caller.place = PyEval_SaveThread();
+    caller.place = NULL;
+}
+
+__attribute__((constructor)) static void load(void) { wait_hooks.unlock = unlock; }
+
 HOT void engine_exit(PyThreadState *thread) {
-    attending = false;
-    PyEval_RestoreThread(thread);
+    caller.attending = false;
+    caller.place = NULL;
+    if (thread)
+        PyEval_RestoreThread(thread);
 }
 
 static bool attend(const char *warning) {
-    if (!attending || !py.hooks)
+    if (!caller.attending || !py.hooks)
         return wait_print(warning);
     PyGILState_STATE gil = PyGILState_Ensure();
     bool well =
         !PyErr_Occurred() && !PyErr_CheckSignals() && !(warning && PyErr_WarnEx(PyExc_RuntimeWarning, warning, 1));
     PyGILState_Release(gil);
-    return attending = true, well; /* a handler may have made a call of its own */
+    return caller.attending = true, well; /* a handler may have made a call of its own */
 }
 
 static char *copy_bytes_of(PyObject *bytes) { return PyBytes_Check(bytes) ? strdup(PyBytes_AsString(bytes)) : NULL; }
@@ -62,9 +79,10 @@ static void pass_exception(bool attends) {
 
 static enum verdict ask(struct communicator *communicator, const struct question *question, const char *name,
                         struct answer *answer) {
-    bool attends = attending;
+    bool attends = caller.attending;
     if (!py.hooks)
         return VERDICT_NONE;
+    unlock(); /* Python's code may come back into the engine without the GIL */
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *given = PyObject_CallMethod(py.hooks, "choose", "nnzn", communicator, question, name, answer);
     enum verdict verdict = !given ? VERDICT_ERROR : given == Py_True ? VERDICT_GIVEN : VERDICT_NONE;
@@ -72,7 +90,7 @@ static enum verdict ask(struct communicator *communicator, const struct question
         pass_exception(attends);
     Py_XDECREF(given);
     PyGILState_Release(gil);
-    attending = attends;
+    caller.attending = attends;
     return verdict;
 }
 
