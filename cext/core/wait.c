@@ -14,7 +14,8 @@ static void do_nothing(void) {}
 
 struct wait_hooks wait_hooks = {wait_print, do_nothing, do_nothing};
 
-enum { SPINS_UNTIMED = 24 };
+
+enum { SPINS_UNTIMED = 8 };
 
 /* In ns. Driving the library takes as long as a short call, so it costs a program less than a hundredth. */
 enum { MOVE_EVERY = 16000 };

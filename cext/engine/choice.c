@@ -8,7 +8,8 @@
 
 enum verdict (*choice_asker)(struct communicator *, const struct question *, const char *, struct answer *);
 
-enum { ANSWERS = 24 };
+/* So many are under 1 KiB, which malloc serves from the thread's cache. */
+enum { ANSWERS = 20 };
 
 /* The latest for one collective. */
 struct answers {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include <math.h>
+
 #include "base/error.h"
 #include "base/hot.h"
 #include "engine/setup.h"
@@ -78,16 +80,57 @@ void persistent_keep(struct persistent *persistent, mpi_handle handle, bool vali
     pthread_mutex_unlock(&lock);
 }
 
-/* A call that packs leaves its regions changed, so they are laid out anew. */
+/* In `follows`, once the call has ended. */
+#define ENDED ((struct grequest *)1)
+
+static void tell(struct persistent *persistent, struct grequest *grequest) {
+    struct posted *posted = &persistent->posted;
+    struct error *error = posted->error;
+    posted->error = NULL;
+    if (error)
+        grequest_fail_on(grequest, persistent->own);
+    grequest_finish(grequest, error, posted->unmatched);
+}
+
+HOT static void on_end(struct posted *posted) {
+    struct persistent *persistent = (struct persistent *)((char *)posted - offsetof(struct persistent, posted));
+    struct grequest *grequest = atomic_exchange(&persistent->follows, ENDED);
+    if (grequest)
+        tell(persistent, grequest);
+}
+
 HOT bool persistent_start(struct persistent *persistent) {
     struct posted *posted = &persistent->posted;
+    struct prepared *prepared = &posted->prepared;
     if (persistent->active)
         return error_set(ERROR_VALUE, "a persistent request was started again before it was complete");
-    arguments_close(&posted->prepared);
     collective_forget(posted);
     memset(posted, 0, offsetof(struct posted, prepared));
-    return arguments_prepare(&posted->prepared, persistent->own->context.rank, persistent->own->context.size) == FIT &&
-           collective_post(persistent->own, posted, &persistent->active) == OUTCOME_DONE;
+    posted->finished = on_end;
+    atomic_store_explicit(&persistent->follows, NULL, memory_order_relaxed);
+    if (prepared->sets_aside || prepared->own_first) { /* such a call leaves its regions changed */
+        arguments_close(prepared);
+        if (arguments_prepare(prepared, persistent->own->context.rank, persistent->own->context.size) != FIT)
+            return false;
+    }
+    return persistent->active = collective_post(persistent->own, posted, NULL) == OUTCOME_DONE;
+}
+
+static bool has_ended(void *persistent, const struct waiter *waiter) {
+    return (void)waiter, ((struct persistent *)persistent)->follows == ENDED;
+}
+
+HOT void persistent_wait(struct persistent *persistent) {
+    if (!persistent->stand_in &&
+        requests_wait(has_ended, persistent, &persistent->own->context.status, INFINITY) == WAIT_OVER)
+        persistent->active = persistent->posted.error;
+}
+
+bool persistent_expose(struct persistent *persistent) {
+    struct grequest *grequest = persistent->stand_in ? NULL : grequest_start(&persistent->stand_in);
+    if (grequest && !atomic_compare_exchange_strong(&persistent->follows, &(struct grequest *){NULL}, grequest))
+        tell(persistent, grequest);
+    return persistent->stand_in;
 }
 
 void persistent_free(struct persistent *persistent) {
@@ -96,8 +139,12 @@ void persistent_free(struct persistent *persistent) {
     *link_to(persistent->handle) = persistent->next;
     persistent_count--;
     pthread_mutex_unlock(&lock);
-    if (persistent->active && queue_drain(&persistent->own->queue, NULL))
-        mpi.Wait(&persistent->active, &status);
+    if (persistent->active)
+        requests_wait(has_ended, persistent, NULL, INFINITY);
+    if (persistent->stand_in) {
+        grequests_fail_unmatched(&persistent->stand_in, 1, false);
+        mpi.Wait(&persistent->stand_in, &status);
+    }
     arguments_for_each_type(&persistent->posted.prepared.arguments, persistent->own->context.size, datatype_release);
     destroy(persistent);
 }

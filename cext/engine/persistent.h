@@ -1,5 +1,5 @@
 /* Persistent collectives. The program holds the library's own request, which is never started. Each start posts one of
- * the engine's, which stands in for that handle in the waits and tests.
+ * the engine's. In a test, or a wait for any, one of MPI's generalised requests stands in for that.
  *
  * Ranks may start their requests in different orders, so each request has a communicator of the engine's to itself. */
 #pragma once
@@ -7,7 +7,9 @@
 
 struct persistent {
     mpi_handle handle;
-    mpi_handle active; /* the request that stands in for it, or 0 */
+    bool active;
+    mpi_handle stand_in;              /* or 0 */
+    struct grequest *_Atomic follows; /* the stand-in's state, until it is told of the end */
     struct communicator *own;
     struct persistent *next;
     struct posted posted;
@@ -27,4 +29,11 @@ struct persistent *persistent_find(mpi_handle handle);
 extern _Atomic int persistent_count;
 
 bool persistent_start(struct persistent *persistent);
+
+/* Waits for an active one, and makes it inactive unless it has failed or has a stand-in. */
+void persistent_wait(struct persistent *persistent);
+
+/* Gives an active one a stand-in, unless it has one. False after an error. */
+bool persistent_expose(struct persistent *persistent);
+
 void persistent_free(struct persistent *persistent);

@@ -21,6 +21,10 @@ static struct {
     uint64_t posts, retired;
 } thread;
 
+/* When the latest slow call was posted, until the next wait, and whether the one before was awaited at once. */
+static _Atomic uint64_t slow_posted_at;
+static _Atomic bool waits_at_once;
+
 static _Thread_local char this_thread;
 
 HOT bool queue_is_mine(const struct queue *queue) { return queue->owner == &this_thread; }
@@ -199,8 +203,14 @@ void requests_use_thread(bool uses) {
     pthread_mutex_unlock(&lock);
 }
 
+HOT void requests_note_wait(void) {
+    if (slow_posted_at)
+        waits_at_once = now_ns() - atomic_exchange(&slow_posted_at, 0) < SPIN_FOR;
+}
+
 HOT void queue_post(struct queue *queue, struct request *request) {
-    bool urgent = request->slow;
+    bool is_long = request->slow && request->run;
+    bool urgent = request->slow &= !(is_long && waits_at_once && !slow_posted_at);
     pthread_mutex_lock(&lock);
     if (!queue->first) {
         queue->previous = NULL;
@@ -214,10 +224,12 @@ HOT void queue_post(struct queue *queue, struct request *request) {
     queue->last = request;
     thread.posts++;
     slow_count += urgent;
-    while (queue->first && !queue->first->slow && drive(queue) == RETIRED)
+    while (!is_long && queue->first && !queue->first->slow && drive(queue) == RETIRED)
         ;
     wake(urgent);
     pthread_mutex_unlock(&lock);
+    if (is_long)
+        slow_posted_at = now_ns();
 }
 
 static bool attend(void) {

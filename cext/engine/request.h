@@ -51,6 +51,9 @@ void request_start(struct request *request);
 void queue_begin_turn(struct queue *queue, struct request *request);
 void queue_end_turn(struct queue *queue);
 
+/* The program waits or tests. If it does so right after posting a slow call, the next one wakes no thread. */
+void requests_note_wait(void);
+
 bool requests_in_flight(void);
 
 /* One attempt at the first request of every queue. Returns whether any got further. */

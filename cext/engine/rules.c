@@ -119,7 +119,7 @@ static uint64_t hash_variables(void) {
 
 static uint64_t version_of(const char *path) {
     struct stat file;
-    if (!path || stat(path, &file))
+    if (!path || !*path || stat(path, &file))
         return 0;
     return hash_add(hash_add(hash_add(file.st_ino, (uint64_t)file.st_size), (uint64_t)file.st_mtim.tv_sec),
                     (uint64_t)file.st_mtim.tv_nsec);

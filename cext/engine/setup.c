@@ -14,7 +14,7 @@
 #include "transport/library.h"
 #include "transport/step.h"
 
-_Atomic bool setup_may_meet_duplicate;
+_Atomic int setup_pending_duplicates;
 
 struct ticket {
     uint64_t nonce, seal; /* the second follows from the first, which tells a ticket from another call's data */
@@ -96,7 +96,7 @@ static void write_ticket(struct setup *setup, struct ticket *ticket) {
                               choice_asker,
                               mpi.threads,
                               has_gpus,
-                              setup_may_meet_duplicate};
+                              setup_pending_duplicates > 0};
     context->status.settings = own->settings;
     context->status.crowded = machine->local_ranks > machine->cores;
 }

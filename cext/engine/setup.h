@@ -11,5 +11,5 @@ bool setup_run(struct communicator *communicator, const struct exchange *exchang
 /* Collective, on one that is set up and entered: gives it an `own_comm`. */
 bool setup_duplicate(struct communicator *communicator);
 
-/* This process has called MPI_Comm_idup, on whichever communicator. That may still be pending. */
-extern _Atomic bool setup_may_meet_duplicate;
+/* This process's calls of MPI_Comm_idup, on whichever communicator, that may still be pending. */
+extern _Atomic int setup_pending_duplicates;

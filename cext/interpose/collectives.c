@@ -4,7 +4,7 @@
 
 #include "base/hot.h"
 #include "engine/persistent.h"
-#include "engine/setup.h"
+#include "interpose/duplicates.h"
 
 /* Where a call has its arguments. That of a buffer is followed by its counts, and its displacements if it has parts. */
 struct places {
@@ -191,7 +191,7 @@ static int pass(struct name *name, uintptr_t *words) {
     if (name->form == PERSISTENT && !name->large && !pass_find(name))
         return error_set(ERROR_OTHER, "this MPI library has no %s", name->text),
                pass_error(words[places_of(&collective_rows[name->detail]).comm]);
-    return !name->large || name->next || pass_find(name) || mpi_obstacle() ? pass_on(name, words)
+    return !name->large || pass_find(name) || mpi_obstacle() ? pass_on(name, words)
                                                                            : pass_narrowed(name, words);
 }
 
@@ -285,12 +285,15 @@ HOT int collectives_serve(struct name *name, uintptr_t *words) {
 
 int collectives_note_duplicate(struct name *name, uintptr_t *words) {
     struct communicator *communicator = mpi.running ? served(*words) : NULL;
-    setup_may_meet_duplicate = true;
     if (communicator && communicator->standing == STANDING_NEW)
         communicator->duplicating = true;
-    if (name->detail && !pass_find(name)) /* mpi4py calls what it finds, and hints may be ignored */
-        return pass_on(name - 2, (uintptr_t[MOST_WORDS]){words[0], words[2], words[3]});
-    return pass_on(name, words);
+    /* mpi4py calls what it finds, and hints may be ignored. */
+    int code = name->detail && !pass_find(name)
+                   ? pass_on(name - 2, (uintptr_t[MOST_WORDS]){words[0], words[2], words[3]})
+                   : pass_on(name, words);
+    if (!code && !mpi_obstacle())
+        duplicates_add(mpi_read_handle((void *)words[2 + name->detail]));
+    return code;
 }
 
 /* Many programs make only nonblocking calls among neighbours, which would never set the communicator up. Where its

@@ -50,7 +50,7 @@ EACH_NAME
 enum { EACH_NAME NAMES };
 #undef ONE
 
-#define ONE(symbol, ...) {#symbol, symbol, __VA_ARGS__, NULL, false},
+#define ONE(symbol, ...) {#symbol, symbol, __VA_ARGS__, NULL, false, false},
 static struct name names[NAMES] = {EACH_NAME};
 #undef ONE
 

@@ -18,7 +18,7 @@ static bool is_in_library(const void *address) { return (uintptr_t)address - mpi
 
 mpi_function *pass_find(struct name *name) {
     char real[64];
-    if (name->next)
+    if (name->next || name->is_absent)
         return name->next;
     snprintf(real, sizeof real, "P%s", name->text + (*name->text == 'P'));
     mpi_obstacle();                                    /* which finds where the library lies */
@@ -27,6 +27,7 @@ mpi_function *pass_find(struct name *name) {
     void *own = mpi_symbol(real), *next = *name->text == 'P' && own ? NULL : dlsym(RTLD_NEXT, name->text);
     if ((name->next_is_profiler = next && !is_in_library(next)))
         has_profiler = true;
+    name->is_absent = !next && !own && mpi.running;
     return name->next = (mpi_function *)(name->next_is_profiler || !own ? next : own);
 }
 

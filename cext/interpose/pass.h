@@ -13,7 +13,7 @@ struct name {
     bool large; /* it ends in _c. The name without that is two earlier. */
 
     mpi_function *_Atomic next;
-    bool next_is_profiler;
+    bool next_is_profiler, is_absent;
 };
 
 /* The function that `name` hides. NULL if the library lacks it. */

@@ -1,9 +1,12 @@
 #include "interpose/waits.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/hot.h"
 #include "engine/persistent.h"
+#include "engine/setup.h"
+#include "interpose/duplicates.h"
 
 struct awaited {
     char *handles;
@@ -72,14 +75,20 @@ static int with_stand_ins(struct name *name, uintptr_t *words) {
     struct persistent *few[FEW], **found = awaited.count > FEW ? malloc((size_t)awaited.count * sizeof *found) : few;
     if (!found)
         return error_set(ERROR_MEMORY, "out of memory"), pass_error(mpi.is.comm_self);
+    bool well = true;
     for (int k = 0; k < awaited.count; k++) {
-        if ((found[k] = persistent_find(mpi_read_handle(address_in(&awaited, k)))))
-            mpi_write_handle(address_in(&awaited, k), found[k]->active ? found[k]->active : mpi.is.null_request);
+        struct persistent *own = found[k] = persistent_find(mpi_read_handle(address_in(&awaited, k)));
+        if (own && own->active && (name->detail & WAIT_FOR) == WAIT_FOR_ALL)
+            persistent_wait(own);
+        if (own && own->active)
+            well &= persistent_expose(own);
+        if (own)
+            mpi_write_handle(address_in(&awaited, k), own->stand_in ? own->stand_in : mpi.is.null_request);
     }
-    int code = drive_and_pass(name, words);
+    int code = well ? drive_and_pass(name, words) : pass_error(mpi.is.comm_self);
     for (int k = 0; k < awaited.count; k++) {
-        if (found[k] && mpi_read_handle(address_in(&awaited, k)) == mpi.is.null_request)
-            found[k]->active = 0;
+        if (found[k] && found[k]->stand_in && mpi_read_handle(address_in(&awaited, k)) == mpi.is.null_request)
+            found[k]->stand_in = found[k]->active = false;
         if (found[k])
             mpi_write_handle(address_in(&awaited, k), found[k]->handle);
     }
@@ -88,8 +97,22 @@ static int with_stand_ins(struct name *name, uintptr_t *words) {
     return code;
 }
 
+static int beside_duplicates(struct name *name, uintptr_t *words) {
+    struct awaited after = handles_in(name, words), before = after;
+    size_t bytes = after.count > 0 ? (size_t)after.count * (size_t)mpi.is.handle_bytes : 0;
+    if ((before.handles = bytes ? malloc(bytes) : NULL))
+        memcpy(before.handles, after.handles, bytes);
+    int code = with_stand_ins(name, words);
+    for (int k = 0; before.handles && k < after.count; k++)
+        if (mpi_read_handle(address_in(&after, k)) == mpi.is.null_request)
+            duplicates_remove(mpi_read_handle(address_in(&before, k)));
+    free(before.handles);
+    return code;
+}
+
 HOT int waits_serve(struct name *name, uintptr_t *words) {
-    return (persistent_count ? with_stand_ins : drive_and_pass)(name, words);
+    requests_note_wait();
+    return (setup_pending_duplicates ? beside_duplicates : persistent_count ? with_stand_ins : drive_and_pass)(name, words);
 }
 
 HOT int waits_probe(struct name *name, uintptr_t *words) {

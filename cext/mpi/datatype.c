@@ -71,7 +71,7 @@ static bool keep(struct entry *entry, bool predefined) {
     return has_key && mpi_succeeded(mpi.Type_set_attr(entry->type.handle, attribute_key, entry));
 }
 
-static const struct datatype *learn(mpi_handle handle) {
+const struct datatype *datatype_learn(mpi_handle handle) {
     struct entry *entry = malloc(sizeof *entry);
     bool predefined;
     if (!entry)
@@ -89,7 +89,7 @@ HOT const struct datatype *datatype_of(mpi_handle handle) {
         return type;
     pthread_mutex_lock(&decoding);
     if (!(type = known(handle)))
-        type = learn(handle);
+        type = datatype_learn(handle);
     pthread_mutex_unlock(&decoding);
     return type;
 }

@@ -21,6 +21,9 @@ struct datatype {
 /* It is valid while the handle is, or while it is held. NULL after an error. */
 const struct datatype *datatype_of(mpi_handle handle);
 
+/* Only within datatype_of, for a predefined one that another is made of. */
+const struct datatype *datatype_learn(mpi_handle handle);
+
 void datatype_hold(const struct datatype *type);
 void datatype_release(const struct datatype *type);
 

@@ -151,6 +151,7 @@ static bool decode_bases(struct datatype *owner, const struct contents *c, struc
         if (!base) {
             well &= decode(owner, handle, &decoded, &predefined);
             base = &decoded;
+            well = well && (!predefined || datatype_learn(handle));
         }
         well = well && (apply(c, base, k, &blocks, &type->item) || out_of_memory());
         type->element = well && (k == 0 || type->element == base->element) ? base->element : TYPE_OTHER;

@@ -20,7 +20,7 @@ backwards, other = world.Split(0, -world.rank), 1 - world.rank
 for _ in range(4):
     time.sleep(0.25 * world.rank)
     solver.step(backwards, x)
-world.Iallreduce(None, [np.zeros(2, "i"), MPI.TWOINT], MPI.MAXLOC).Wait()
+world.Barrier(), world.Iallreduce(None, [np.zeros(2, "i"), MPI.TWOINT], MPI.MAXLOC).Wait()
 world.Ibarrier().Wait()
 world.Dup().Iallgather(None, x).Wait()
 acoll.exclude(world.Dup()).Bcast(x)

@@ -5,6 +5,7 @@ import ctypes
 import shutil
 import subprocess
 import sys
+import threading
 import time
 
 import launch
@@ -47,13 +48,27 @@ def test_a_pending_send_moves_while_its_rank_never_waits_in_its_collectives(comm
 
 
 @on_two
-def test_a_probe_after_a_barrier_finds_what_was_sent_before_it(comm):
+def test_a_probe_after_a_collective_finds_what_was_sent_before_it(comm):
     comm.sendrecv(None, 1 - comm.rank)
-    for turn in range(100):
-        comm.Send(np.zeros(1), 1 - comm.rank, turn)
+    one = np.zeros(1)
+    calls = (comm.Barrier, lambda: comm.Allreduce(MPI.IN_PLACE, one), lambda: comm.allgather(1))
+    for turn in range(600):
+        comm.Send(one, 1 - comm.rank, turn)
+        calls[turn % 3]()
+        if turn % 2:
+            assert comm.Iprobe(tag=turn)
+            comm.Recv(one, tag=turn)
+        else:
+            comm.Improbe(tag=turn).Recv(one)
+
+
+@on_two
+def test_other_threads_run_while_a_brief_call_waits(comm):
+    for call in (comm.Barrier, lambda: comm.allreduce(1), lambda: comm.allreduce(np.ones(3))):
         comm.Barrier()
-        assert comm.Iprobe(tag=turn)
-        comm.Recv(np.zeros(1), tag=turn)
+        helper = threading.Timer(0.01, comm.send, (None, 1))
+        helper.start() if comm.rank == 0 else comm.recv(source=0)
+        call()
 
 
 @on_ranks(2, under_acoll=True, env=OVER_TCP | {"OMPI_MCA_osc": "^ucx"})
@@ -119,6 +134,7 @@ def test_a_first_collective_may_come_while_a_duplicate_is_pending(comm):
 
 def test_a_first_collective_across_hosts_may_come_while_one_rank_duplicates_another_communicator():
     source = """
+        import acoll, numpy as np
         from mpi4py import MPI
 
         parent, other = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
@@ -130,7 +146,8 @@ def test_a_first_collective_across_hosts_may_come_while_one_rank_duplicates_anot
         if parent.rank == 1:
             child, request = parent.Idup()
         request.Wait()
-        assert child.allreduce(1) == 2
+        acoll.allgather(child, np.ones(1), both := np.zeros(2), algorithm="bruck")  # which the library would refuse
+        assert both.all()
     """
     python(2, source, hosts=2, under_acoll=True, timeout=30)
 

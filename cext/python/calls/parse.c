@@ -23,9 +23,9 @@ PER_ROW bool read_op(PyObject *object, int *op) {
         return true;
     if (!PyObject_TypeCheck(object, py.op_type))
         return REFUSE(TypeError, "op must be an MPI.Op or acoll.AVG, not %R", object);
+    mpi_handle handle = mpi_read_handle(py.op_handle(object));
     for (int k = 0; k < OP_AVG; k++)
-        if (PyObject_RichCompareBool(object, py.ops[k], Py_EQ) == 1)
-            *op = k;
+        *op = handle == mpi.is.ops[k] ? k : *op;
     return true;
 }
 

@@ -75,6 +75,7 @@ static bool is_done(void *posted, const struct waiter *waiter) {
 static enum waited complete_within(struct call_request *request, double seconds) {
     struct posted *posted = &request->posted;
     enum waited waited = WAIT_OVER;
+    requests_note_wait();
     if (!posted->done && queue_is_mine(&posted->communicator->queue))
         return RAISE_OWN(ERROR_OTHER, "a callback can't wait for a call that is queued behind it"), WAIT_INTERRUPTED;
     if (!posted->done) {
