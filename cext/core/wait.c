@@ -14,11 +14,11 @@ static void do_nothing(void) {}
 
 struct wait_hooks wait_hooks = {wait_print, do_nothing, do_nothing};
 
-
 enum { SPINS_UNTIMED = 8 };
 
-/* In ns. Driving the library takes as long as a short call, so it costs a program less than a hundredth. */
-enum { MOVE_EVERY = 16000 };
+/* In ns. Driving the library takes as long as a short call, or far longer if it polls sockets and yields the core. So
+ * the pause after it is a multiple of its time, within these bounds. */
+enum { LEAST_PAUSE = 16000, MOST_PAUSE = 1000000, PAUSE_FACTOR = 32 };
 
 /* Nanoseconds since the start of the wait. */
 enum {
@@ -36,18 +36,22 @@ bool wait_print(const char *warning) {
     return true;
 }
 
-static _Atomic uint64_t moved_at;
+static _Atomic uint64_t moved_at, pause_ns;
 static _Atomic bool is_behind;
 
 HOT void wait_move_messages(void) {
-    bool skips = rough_ns() - moved_at < MOVE_EVERY;
+    uint64_t before = rough_ns();
+    bool skips = before - moved_at < pause_ns;
     if (skips != is_behind)
         is_behind = skips;
     if (skips)
         return;
     wait_hooks.unlock();
     mpi_progress();
-    atomic_store_explicit(&moved_at, rough_ns(), memory_order_relaxed);
+    uint64_t after = rough_ns();
+    atomic_store_explicit(&moved_at, after, memory_order_relaxed);
+    atomic_store_explicit(&pause_ns, least(most((after - before) * PAUSE_FACTOR, LEAST_PAUSE), MOST_PAUSE),
+                          memory_order_relaxed);
 }
 
 HOT void wait_catch_up(void) {
@@ -181,9 +185,11 @@ HOT bool wait_pause(struct waiter *waiter, const struct status *status) {
     wait_hooks.unlock();
     bool due = read_clock(waiter);
     uint64_t waited = waiter->last - waiter->started;
-    if (!waiter->polls_mpi && (!crowded || waited >= SPIN_UNTIL))
+    bool drives = waiter->polls_mpi || !crowded || waited >= SPIN_UNTIL;
+    if (drives && !waiter->polls_mpi)
         mpi_progress();
-    if (due || (!crowded && waited < SPIN_UNTIL))
+    /* Most libraries yield by themselves when they are crowded. */
+    if (due || (crowded ? drives && waited < YIELD_UNTIL && ++waiter->polls % 4 : waited < SPIN_UNTIL))
         return due;
     wait_hooks.idle();
     if (!may_sleep || waited < (waiter->polls_mpi ? SHORT_NAPS_UNTIL : YIELD_UNTIL))

@@ -13,7 +13,7 @@ extern struct wait_hooks {
 
 /* Starts as zeros. */
 struct waiter {
-    unsigned turns, looks;
+    unsigned turns, polls, looks;
     bool patient;   /* ends for another rank's failure only, not for the time or a signal */
     bool polls_mpi; /* the caller drives the library itself */
     int suspect;    /* 1 + the rank that seemed gone at the last look */
@@ -32,7 +32,7 @@ static inline double wait_seconds(const struct waiter *waiter) {
 }
 
 /* A program expects each collective to move its pending messages, also one in which the rank never waits. So a call
- * ends with this. It drives the library, unless it did so microseconds ago. */
+ * ends with this. It drives the library, unless it has just done so. */
 void wait_move_messages(void);
 
 /* Makes up for that, before a probe or a test. What a peer has sent before a collective is then there. */

@@ -118,6 +118,7 @@ HOT enum outcome collective_run(struct communicator *communicator, struct prepar
         prepared->arguments.operand = NULL;
     }
     outcome = run(communicator, prepared, &choice);
+    communicator->passes[prepared->call.collective] = outcome == OUTCOME_PASSED;
     prepared->abandoned = communicator->context.status.failure.fault;
     observe(communicator, prepared, choice, outcome);
     collective_exit(communicator);

@@ -30,6 +30,9 @@ struct communicator {
     _Atomic unsigned epoch;
     struct answers *answers[2][COLLECTIVES];
 
+    bool passes[COLLECTIVES]; /* for a caller that can pass a call on sooner: the latest went to the library as it came
+                               */
+
     unsigned posted;        /* nonblocking calls before its set-up */
     bool duplicating;       /* an MPI_Comm_idup of it has come before its set-up */
     _Atomic int in_library; /* requests that need the program's handle */

@@ -191,8 +191,7 @@ static int pass(struct name *name, uintptr_t *words) {
     if (name->form == PERSISTENT && !name->large && !pass_find(name))
         return error_set(ERROR_OTHER, "this MPI library has no %s", name->text),
                pass_error(words[places_of(&collective_rows[name->detail]).comm]);
-    return !name->large || pass_find(name) || mpi_obstacle() ? pass_on(name, words)
-                                                                           : pass_narrowed(name, words);
+    return !name->large || pass_find(name) || mpi_obstacle() ? pass_on(name, words) : pass_narrowed(name, words);
 }
 
 struct owned {

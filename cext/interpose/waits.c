@@ -112,7 +112,9 @@ static int beside_duplicates(struct name *name, uintptr_t *words) {
 
 HOT int waits_serve(struct name *name, uintptr_t *words) {
     requests_note_wait();
-    return (setup_pending_duplicates ? beside_duplicates : persistent_count ? with_stand_ins : drive_and_pass)(name, words);
+    return (setup_pending_duplicates ? beside_duplicates
+            : persistent_count       ? with_stand_ins
+                                     : drive_and_pass)(name, words);
 }
 
 HOT int waits_probe(struct name *name, uintptr_t *words) {
