@@ -99,7 +99,7 @@ static inline bool read_side(const struct reader *reader, const struct row *row,
         side->parts = room + which * blocks_in(reader, 0);
         return read_parts(reader, at, which, shape == SHAPE_TYPES, room + which * blocks_in(reader, 0));
     }
-    const struct datatype *type = type_in(reader, at->types[which]);
+    const struct datatype *type = row->reduces ? a->operand : type_in(reader, at->types[which]);
     if (row->input == SHAPE_SLICES) {
         if (!read_slices(reader, at->counts[which], type, (size_t *)room, &count))
             return false;

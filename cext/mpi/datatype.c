@@ -84,8 +84,8 @@ const struct datatype *datatype_learn(mpi_handle handle) {
 }
 
 HOT const struct datatype *datatype_of(mpi_handle handle) {
-    const struct datatype *type = known(handle);
-    if (type)
+    const struct datatype *type = datatype_predefined(handle);
+    if (type || (type = known(handle)))
         return type;
     pthread_mutex_lock(&decoding);
     if (!(type = known(handle)))
