@@ -6,7 +6,7 @@ from acollpy.model.collectives import COLLECTIVES, TABLE
 
 # The engine's method for each.
 NATIVE_METHODS = {"mpi": "library", "shm": "shm", "direct": "direct", "node_aware": "node_aware"}
-DIRECT = tuple(row.name for row in TABLE if row.moves_data and not row.prefix)
+DIRECT = tuple(row.name for row in TABLE if row.moves_data and row.name != "scan")
 # Its leaders must know the size of every block.
 NODE_AWARE = tuple(row.name for row in TABLE if (row.sized or not row.moves_data) and not row.prefix)
 

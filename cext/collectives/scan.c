@@ -1,4 +1,4 @@
-/* scan and exscan. Each byte is folded on its way, so there is nothing to gain from loans. */
+/* scan and exscan. */
 #include "collectives/forms.h"
 
 /* Each member reads the inputs of all lower ones. */
@@ -49,6 +49,14 @@ static bool by_segment(struct context *context, const struct call *call) {
     return true;
 }
 
+/* Loans gain nothing where each byte is folded on its way. But on two ranks an exscan is a bcast. */
+static bool by_loans(struct context *context, const struct call *call) {
+    char *buffer = call->output ? call->output : (char *)call->input;
+    return context->size > 2 ? by_segment(context, call)
+                             : bcast_forms.direct(context, &(struct call){BCAST, .bytes = call->bytes, .input = buffer,
+                                                                          .output = buffer});
+}
+
 static bool by_library(struct context *context, const struct call *call) {
     mpi_handle type = library_type(call), op = library_op(context, call);
     /* Some libraries write to the output of an exscan on rank 0, or refuse a null one. */
@@ -64,4 +72,4 @@ static bool by_library(struct context *context, const struct call *call) {
 }
 
 const struct forms scan_forms = {by_segment, by_segment, by_library};
-const struct forms exscan_forms = {by_segment, by_segment, by_library};
+const struct forms exscan_forms = {by_segment, by_loans, by_library};

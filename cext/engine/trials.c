@@ -9,7 +9,8 @@
  * the output. */
 enum { WAY_USUAL, WAY_STREAMED_SEGMENT, WAY_SEGMENT, WAY_OTHER_COPY, WAY_OTHER_OUTPUT, WAYS };
 
-/* In a trial each way gets a call to settle the caches, and then those that count. */
+/* In a trial each way gets a sample to settle the caches, and then those that count. A sample is one call, or two where
+ * there is a root, since a rank that runs ahead in one call pays for that in the next. */
 enum { SAMPLES = 3, TURN = 1 + SAMPLES, FIRST_TRIAL = 4, SECOND_TRIAL = 256, TRIAL_EVERY = 2048 };
 
 /* One for each power of two. Smaller outputs stay in the cache on any CPU. */
@@ -29,14 +30,15 @@ struct cost {
 
 struct record {
     uint64_t calls;
-    struct cost costs[WAYS];
+    struct cost costs[WAYS], sample;
     struct copying ways[WAYS];
     int best;
     uint8_t by_memcpy; /* as in the best way of the latest trial, from which the next one starts */
 };
 
 struct trials {
-    struct cost *timed; /* of the latest long call, if that counts */
+    struct cost *sample; /* of the latest long call, if that counts */
+    struct cost *least;  /* of its way, if it ends the sample */
     uint64_t started;
     struct record all[COLLECTIVES][CLASSES];
 };
@@ -78,10 +80,10 @@ static struct copying way_to_try(const struct record *record, int way) {
     return (struct copying){way != WAY_USUAL, way == WAY_STREAMED_SEGMENT, false, record->by_memcpy};
 }
 
-static bool learn(struct context *context, struct record *record, size_t bytes) {
+static bool learn(struct context *context, struct record *record, size_t bytes, unsigned per_sample) {
     struct trials *trials = context->trials;
     int ways = bytes >= STREAM_OUTPUT_FROM ? WAYS : WAYS - 1;
-    uint64_t calls = record->calls++, since = since_trial(calls);
+    uint64_t calls = quotient(record->calls++, per_sample), since = since_trial(calls);
     if (calls < FIRST_TRIAL) {
         context->copying.by_memcpy = record->by_memcpy = bytes >= MEMCPY_FROM ? MEMCPY_IF_HUGE : MEMCPY_NEVER;
         return false;
@@ -107,27 +109,33 @@ static bool learn(struct context *context, struct record *record, size_t bytes) 
         return false;
     }
     context->copying = record->ways[way];
-    trials->timed = since % TURN ? &record->costs[way] : NULL;
+    if (record->calls - calls * per_sample == 1)
+        record->sample = (struct cost){0, 0};
+    trials->sample = since % TURN ? &record->sample : NULL;
+    trials->least = record->calls % per_sample ? NULL : &record->costs[way];
     trials->started = now_ns();
-    return trials->timed;
+    return trials->sample;
+}
+
+static void end_period(struct trials *trials) {
+    struct cost *sample = trials->sample, *kept = trials->least;
+    sample->period += now_ns() - trials->started;
+    if (kept)
+        *kept = (struct cost){least(kept->call, sample->call), least(kept->period, sample->period)};
+    trials->sample = NULL;
 }
 
 bool trials_begin(struct context *context, const struct call *call, const struct choice *choice, size_t bytes) {
     struct record *record = record_for(context, call->collective, bytes);
     if (!record)
         return false;
-    struct cost *before = context->trials->timed;
-    if (before)
-        before->period = least(before->period, now_ns() - context->trials->started);
-    context->trials->timed = NULL;
-    bool timed = learn(context, record, bytes);
+    if (context->trials->sample)
+        end_period(context->trials);
+    bool timed = learn(context, record, bytes, 1 + row_is_rooted(row_of(call)));
     copy_prefer_memcpy(context->copying.by_memcpy);
     if (!choice->adapts)
         context->copying.avoids_cma = choice->avoids_cma;
     return timed;
 }
 
-void trials_end(struct context *context) {
-    struct cost *cost = context->trials->timed;
-    cost->call = least(cost->call, now_ns() - context->trials->started);
-}
+void trials_end(struct context *context) { context->trials->sample->call += now_ns() - context->trials->started; }

@@ -74,7 +74,7 @@ def test_native_algorithms_have_restrictions_and_no_schedule():
     for collective in COLLECTIVES:
         assert not lookup(collective, "mpi").ordered
         assert lookup(collective, "shm").ordered
-        assert ("direct" in names(collective, "host")) == (collective not in ("barrier", "scan", "exscan"))
+        assert ("direct" in names(collective, "host")) == (collective not in ("barrier", "scan"))
     assert parse("allreduce", "shm").obstacle(Topology.regular(4)) is None
     assert "one node" in parse("allreduce", "direct").obstacle(Topology.regular(4, 2))
     with pytest.raises(ValueError, match="has no schedule"):

@@ -12,7 +12,7 @@ import acoll
 from acollpy.model.collectives import TABLE
 
 # In the others each sender picks the way by itself, or there is nothing to send.
-DIRECT = [row.name for row in TABLE if row.sized and "direct" in acoll.algorithms(row.name)]
+DIRECT = [row.name for row in TABLE if row.sized and not row.prefix and "direct" in acoll.algorithms(row.name)]
 
 
 @pytest.mark.portable

@@ -16,8 +16,10 @@ def test_every_way_gives_the_right_result(comm):
     tried = {"segment", "cma"} if "cma" in context_of(comm).single_copy else {"segment"}
     for row in (row for row in TABLE if row.moves_data):
         count = 270_001 if row.name in ("alltoall", "allreduce", "scatterv") else 20_001
-        used = {check(comm, row.name, count, in_place=turn % 3 == 0) for turn in range(THROUGH_A_TRIAL)}
-        assert {transport for _, transport in used} == ({"segment"} if row.prefix else tried), row.name
+        turns = range(THROUGH_A_TRIAL * (1 + row.rooted))
+        used = {check(comm, row.name, count, in_place=turn % 3 == 0) for turn in turns}
+        only_folds = row.prefix and (row.name, comm.size) != ("exscan", 2)
+        assert {transport for _, transport in used} == ({"segment"} if only_folds else tried), row.name
 
 
 @on_ranks(3)
