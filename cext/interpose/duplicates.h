@@ -4,5 +4,5 @@
 
 void duplicates_add(mpi_handle request);
 
-/* Any request may be named. */
+bool duplicates_include(mpi_handle request);
 void duplicates_remove(mpi_handle request);

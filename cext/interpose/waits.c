@@ -1,7 +1,6 @@
 #include "interpose/waits.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/hot.h"
 #include "engine/persistent.h"
@@ -98,15 +97,17 @@ static int with_stand_ins(struct name *name, uintptr_t *words) {
 }
 
 static int beside_duplicates(struct name *name, uintptr_t *words) {
-    struct awaited after = handles_in(name, words), before = after;
-    size_t bytes = after.count > 0 ? (size_t)after.count * (size_t)mpi.is.handle_bytes : 0;
-    if ((before.handles = bytes ? malloc(bytes) : NULL))
-        memcpy(before.handles, after.handles, bytes);
+    struct awaited awaited = handles_in(name, words);
+    mpi_handle *before = awaited.count > 0 ? malloc((size_t)awaited.count * sizeof *before) : NULL;
+    for (int k = 0; before && k < awaited.count; k++) {
+        mpi_handle handle = mpi_read_handle(address_in(&awaited, k));
+        before[k] = duplicates_include(handle) ? handle : 0;
+    }
     int code = with_stand_ins(name, words);
-    for (int k = 0; before.handles && k < after.count; k++)
-        if (mpi_read_handle(address_in(&after, k)) == mpi.is.null_request)
-            duplicates_remove(mpi_read_handle(address_in(&before, k)));
-    free(before.handles);
+    for (int k = 0; before && k < awaited.count; k++)
+        if (before[k] && mpi_read_handle(address_in(&awaited, k)) == mpi.is.null_request)
+            duplicates_remove(before[k]);
+    free(before);
     return code;
 }
 

@@ -34,6 +34,9 @@ static inline void buffer_init(struct buffer *buffer, const char *name, bool wri
 /* Whether it means the same to acoll and to mpi4py, and is on the host: a C-ordered NumPy array, or no memory. */
 bool buffer_is_plain(PyObject *spec);
 
+/* For one that is plain. Some libraries have no such datatype. */
+bool buffer_has_halves(PyObject *spec);
+
 bool buffer_may_be_on_device(PyObject *spec);
 
 /* Whether it is a list like [MPI.IN_PLACE, count, datatype], which mpi4py hands on as MPI_IN_PLACE. */

@@ -40,6 +40,11 @@ HOT bool buffer_is_plain(PyObject *spec) {
            (array_has_numbers(array, view_element(PyArray_DESCR(array))) || has_typed_records(spec, array));
 }
 
+bool buffer_has_halves(PyObject *spec) {
+    PyObject *memory = memory_of(spec);
+    return memory && PyArray_CheckExact(memory) && PyArray_TYPE((PyArrayObject *)memory) == NPY_HALF;
+}
+
 bool buffer_lists_in_place(PyObject *spec) {
     if (PyList_Check(spec))
         return PyList_Size(spec) > 1 && PyList_GetItem(spec, 0) == py.in_place;

@@ -94,7 +94,8 @@ HOT PyObject *entry_call(const struct given *given, bool nonblocking) {
         return forward_to_python("intercepted", given, nonblocking);
     if (given->as_mpi && !(buffer_is_plain(given->sbuf) && buffer_is_plain(given->rbuf) && given->op != py.ops[OP_AVG]))
         return by_mpi4py(given, nonblocking);
-    if (given->as_mpi && communicator && !nonblocking && communicator->passes[given->collective])
+    if (given->as_mpi && communicator && !nonblocking && communicator->passes[given->collective] &&
+        !buffer_has_halves(given->sbuf) && !buffer_has_halves(given->rbuf))
         return forward_given(ROUTE_ENGINE, given, false); /* which reads the arguments once */
     if (communicator)
         return nonblocking ? post(communicator, given) : run(communicator, given);

@@ -91,9 +91,12 @@ static PyObject *serve(struct communicator *communicator, int collective, PyObje
                                                             : reduce_gathered(&session, values[OBJECT]);
     if ((result = session_close(&session, result)))
         counter_add(known.counters[collective], session.transport, session.bytes);
-    if (result && collective_observer)
+    if (result && collective_observer) {
+        PyThreadState *thread = engine_enter(false);
         collective_observer(communicator, &(struct prepared){.moved = session.bytes},
                             &(struct choice){METHOD_SHM, .counter = known.counters[collective]}, OUTCOME_DONE);
+        engine_exit(thread);
+    }
     return result;
 }
 
