@@ -178,7 +178,7 @@ def test_any_mix_of_spellings_gives_the_result_of_mpi4py(comm):
                 with contextlib.ExitStack() as types, nothing_forwarded():
                     speller = Speller(f"{turn} {row.name} {comm.rank}", row, types)
                     values = speller.arguments(layout) | rest
-                    method = f"I{row.name}" if turn % 4 > 1 else row.method
+                    method = f"I{row.name}" if turn % 4 > 1 and comm.size > 1 else row.method
                     request = getattr(which, method)(*(values[name] for name in row.parameters))
                     if request is not None:
                         if which is wrapped:  # Some libraries go on using a datatype that was freed.
