@@ -49,6 +49,7 @@ def compare(size: int, name: str) -> None:
 
 
 if __name__ == "__main__":
+    acoll.barrier(comm)  # Until a blocking call has set it up, nonblocking ones are the library's.
     if comm.rank == 0:
         print(f"{'bytes':>10}{'work':>8}{'acoll, µs':>12}{'MPI, µs':>12}{'ratio':>8}")
     for size in SIZES:

@@ -41,6 +41,7 @@ class MpiRacer:
         self._datatype = workload.default_datatype(collective)
         self._target = self._deadline = 0.0
         self._validated: set[tuple[str, int]] = set()
+        self._learned: dict[int, str] = {}
         # The first size at which a candidate gave a wrong result. It takes no further part.
         self.wrong: dict[str, int] = {}
 
@@ -55,7 +56,7 @@ class MpiRacer:
         if late or (self._noise.is_hopeless and not self._insist):
             return None
         work = workload.Workload(self._comm, self._collective, size, self._datatype, self._buffers)
-        built_in = self.built_in(size)
+        built_in = self._as_learned(self.built_in(size), work)
         entries = {name: name for name in (*names, built_in, LIBRARY)} | {CONTROL: built_in}
         entered = {entry: Candidate(name, work) for entry, name in entries.items()}
         candidates = {entry: candidate for entry, candidate in entered.items() if self._qualifies(candidate)}
@@ -71,6 +72,13 @@ class MpiRacer:
         self._comm.Allreduce(MPI.IN_PLACE, spent, MPI.MAX)
         self._noise.note(timings, *spent.tolist())
         return timings
+
+    def _as_learned(self, name: str, work: workload.Workload) -> str:
+        """A table's `direct` learns whether to avoid CMA. One that is asked for by name doesn't."""
+        if name == "direct" and self._buffers.memory == "host" and work.size not in self._learned:
+            ways = (name, f"{name}:cma=no")
+            self._learned[work.size] = min(ways, key=lambda way: _typical_seconds(Candidate(way, work), _PLANNED_ROUNDS))
+        return self._learned.get(work.size, name)
 
     def _qualifies(self, candidate: Candidate) -> bool:
         name, size = candidate.name, candidate.workload.size
