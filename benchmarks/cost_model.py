@@ -8,7 +8,7 @@ from collections.abc import Callable
 from math import log2
 from typing import NamedTuple
 
-LANE_BYTES, HALVING_FROM, LEAST_SLICE = 64 << 10, 32 << 10, 4 << 10  # As in cext/cluster.
+LANE_BYTES, HALVING_FROM, LEAST_SLICE = 32 << 10, 32 << 10, 4 << 10  # As in cext/cluster.
 
 
 class Counts(NamedTuple):

@@ -77,7 +77,9 @@ class MpiRacer:
         """A table's `direct` learns whether to avoid CMA. One that is asked for by name doesn't."""
         if name == "direct" and self._buffers.memory == "host" and work.size not in self._learned:
             ways = (name, f"{name}:cma=no")
-            self._learned[work.size] = min(ways, key=lambda way: _typical_seconds(Candidate(way, work), _PLANNED_ROUNDS))
+            self._learned[work.size] = min(
+                ways, key=lambda way: _typical_seconds(Candidate(way, work), _PLANNED_ROUNDS)
+            )
         return self._learned.get(work.size, name)
 
     def _qualifies(self, candidate: Candidate) -> bool:

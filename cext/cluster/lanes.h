@@ -3,7 +3,7 @@
 #include "transport/channel.h"
 
 /* A shorter message spends much of its time on being a message, on any network. */
-enum { LANE_BYTES = 64 << 10, LANE_PASS_BYTES = 512 << 10 };
+enum { LANE_BYTES = 32 << 10, LANE_PASS_BYTES = 512 << 10 };
 
 /* Nodes are counted from the root's here. The root leads lane 0, and in other nodes member k leads lane k. */
 struct lanes {

@@ -62,6 +62,16 @@ def test_a_table_from_the_tuner_steers_real_calls(comm):
 
 
 @on_ranks(2)
+def test_what_the_built_in_choice_learns_by_itself_gets_no_rule(comm):
+    def segment_is_fast(name, size):
+        return 1.0 if name in ("shm", "direct:cma=no") else 2.0
+
+    with folder(comm) as place:
+        assert tune(comm, "alltoall", "-m", "64K:64K", "-o", place / "t.json", cost=segment_is_fast)[0] == 0
+        assert not tuning.load(place / "t.json").rules
+
+
+@on_ranks(2)
 def test_the_saved_table_is_found_and_grows(comm):
     with folder(comm) as place, mock.patch.dict(os.environ, XDG_CONFIG_HOME=str(place)):
         for collectives in (["bcast"], ["barrier"], ["bcast"]):
