@@ -1,6 +1,7 @@
 """The collectives of compiled code go through acoll, and give what the library gives."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -202,7 +203,7 @@ def test_a_profiler_keeps_its_calls(program, expected, tmp_path, how):
     profiler = build(tmp_path / "libprofiler.so", "-shared", "-fPIC", tmp_path / "profiler.c")
     if how == "linked":
         program = build(tmp_path / "linked", SOURCES / "collectives.c", profiler)
-    preload = ["env", f"LD_PRELOAD={profiler}"] * (how == "preloaded")
+    preload = ["env", f"LD_PRELOAD={os.environ.get('LD_PRELOAD', '')} {profiler}"] * (how == "preloaded")
     output = job(2, *preload, *ACOLL, program, tmp_path / "out", env={"ACOLL_ALGORITHM": "barrier=mpi"}).stdout
     assert output.count("<profiled>") == 2 and results(tmp_path / "out") == expected
 

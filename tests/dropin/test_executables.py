@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 from dropin.building import ACOLL, job
-from launch import environment, run
+from launch import UNDER_ASAN, environment, run
 
 
 def both_ways(*words, env=None, **options):
+    if UNDER_ASAN:
+        pytest.skip("a sanitized acoll can't start in a bare environment")
     env = {name: environment()[name] for name in ("PATH", "PYTHONPATH")} | {"LANG": "C"} | (env or {})
     options |= {"capture_output": True, "env": env, "timeout": 60}
     theirs, ours = (subprocess.run([*how, *words], **options) for how in ((), ACOLL))

@@ -202,7 +202,10 @@ static bool repair(char *address) {
             return true;
     for (const struct attachment *a = attachments; a < attachments + MOST; a++) {
         if (a->local && (size_t)(address - a->local) < a->bytes) {
-            if (!fill(a, a->source + (size_t)(address - a->local)))
+            int tries = 4; /* a list of mappings that changes while it is read may lack some */
+            while (tries && !fill(a, a->source + (size_t)(address - a->local)))
+                tries--;
+            if (!tries)
                 poison(address);
             return true;
         }
