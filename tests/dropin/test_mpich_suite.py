@@ -36,7 +36,7 @@ def cases():
 
 def failure(ranks, *words, **options):
     try:
-        done = job(ranks, *words, check=False, timeout=180, hosts=min(HOSTS, ranks), **options)
+        done = job(ranks, *words, check=False, hosts=min(HOSTS, ranks), **options)
     except AssertionError as error:
         return str(error)
     return None if done.returncode == 0 and "No Errors" in done.stdout else done.stdout or "no output"
@@ -45,6 +45,7 @@ def failure(ranks, *words, **options):
 @pytest.mark.parametrize(("program", "ranks", "arguments", "threads"), list(cases()))
 def test_a_program_passes(program, ranks, arguments, threads):
     options = {"cwd": program.parent, "env": {"MPITEST_THREADLEVEL_DEFAULT": threads}}
+    options["timeout"] = 15 if "idup" in program.name else 180  # Open MPI hangs in several of those.
     if ours := failure(ranks, *ACOLL, program, *arguments, **options):
         if failure(ranks, program, *arguments, **options):
             pytest.skip("it fails without acoll too")
