@@ -17,6 +17,7 @@ struct grequest {
     struct grequest *next;
 };
 
+_Atomic int grequest_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct grequest *_Atomic unmatched_ones;
 static _Thread_local mpi_handle *catcher;
@@ -46,6 +47,7 @@ static int release(void *state) {
             communicator_unreference(grequest->communicator);
         free(grequest->error);
         free(grequest);
+        grequest_count--;
     }
     return 0;
 }
@@ -63,6 +65,7 @@ struct grequest *grequest_start(mpi_handle *handle) {
     if (!mpi_succeeded(mpi.Grequest_start(query, release, cancel, grequest, &grequest->handle)))
         return free(grequest), NULL;
     *handle = grequest->handle;
+    grequest_count++;
     return grequest;
 }
 

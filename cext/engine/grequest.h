@@ -25,3 +25,6 @@ bool grequests_are_unmatched(void);
 
 /* Before a wait for these handles: fails the unmatched ones, unless `any` of the others could end it. */
 void grequests_fail_unmatched(const void *handles, int count, bool any);
+
+/* How many the library or the engine still holds. */
+extern _Atomic int grequest_count;

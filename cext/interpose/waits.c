@@ -54,7 +54,6 @@ static void *address_in(const struct awaited *awaited, int k) {
 static int drive_and_pass(struct name *name, uintptr_t *words) {
     mpi_handle failed, *outer = grequests_catch(&failed);
     if ((name->detail & WAIT_FOR) == WAIT_FOR_NOTHING) {
-        wait_catch_up();
         requests_drive();
     } else if (requests_in_flight() || grequests_are_unmatched()) {
         struct awaited awaited = handles_in(name, words);
@@ -112,6 +111,10 @@ static int beside_duplicates(struct name *name, uintptr_t *words) {
 }
 
 HOT int waits_serve(struct name *name, uintptr_t *words) {
+    if ((name->detail & WAIT_FOR) == WAIT_FOR_NOTHING)
+        wait_catch_up();
+    if (!(grequest_count | persistent_count | setup_pending_duplicates) && !requests_in_flight())
+        return pass_on(name, words);
     requests_note_wait();
     return (setup_pending_duplicates ? beside_duplicates
             : persistent_count       ? with_stand_ins
