@@ -93,7 +93,9 @@ class Tuner:
         searches = {}
         for task, racer in racers.items():
             specs = catalog.candidates(task.collective.name, topology, self._buffers.memory)
-            searches[task] = Search(racer, task.sizes, list(map(str, specs)))
+            # On one node, node_aware is shm.
+            names = [str(spec) for spec in specs if spec.name != "node_aware" or len(topology.nodes) > 1]
+            searches[task] = Search(racer, task.sizes, names)
 
         def in_turn(number: int) -> Iterator[tuple[Task, Search]]:
             now = time.perf_counter()

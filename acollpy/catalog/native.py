@@ -35,5 +35,4 @@ declare(
     "node_aware",
     summary="Through the segment within each node, and by few, large messages between nodes.",
     cost="lg m rounds between m nodes; 1 for alltoall",
-    variants=lambda topology: [{}] * (len(topology.nodes) > 1),  # On one node it is shm.
 )
