@@ -10,11 +10,14 @@ struct survey {
     int *world_ranks;
     uint64_t topic;
     int doubts;
-    bool hinted;
+    bool hinted, agreed;
 };
 
 /* One look of the wait. False, after breaking the context, if the others will never come. */
 bool survey_look(struct context *context, double seconds);
+
+/* The ranks have found their counts equal. */
+void survey_agree(struct survey *survey);
 
 /* Lists the ranks that are known not to have come, and returns their number. */
 int survey_absent(struct context *context, int *ranks);

@@ -12,7 +12,9 @@
 
 static void do_nothing(void) {}
 
-struct wait_hooks wait_hooks = {wait_print, do_nothing, do_nothing};
+static bool never(void) { return false; }
+
+struct wait_hooks wait_hooks = {wait_print, do_nothing, do_nothing, never};
 
 enum { SPINS_UNTIMED = 8 };
 

@@ -9,6 +9,7 @@ extern struct wait_hooks {
     void (*idle)(void); /* moves this process's nonblocking calls along */
     /* Comes before a call waits past its first spins, copies much or enters the library. Python gives up the GIL. */
     void (*unlock)(void);
+    bool (*is_only_thread)(void); /* whether the program is known to have no other */
 } wait_hooks;
 
 /* Starts as zeros. */

@@ -112,6 +112,8 @@ static bool exchange_tickets(struct setup *setup) {
     for (const struct ticket *ticket = setup->tickets; ticket < own; ticket++)
         if (ticket->seal != hash_add(ticket->nonce, 1) || ticket->posted != own->posted)
             return context_fail(context, FAULT_ORDER, -1, 0);
+    if (context->survey)
+        survey_agree(context->survey);
     return true;
 }
 

@@ -150,11 +150,11 @@ def test_a_nonblocking_call_that_is_never_matched_lets_the_job_end_well():
     assert python(2, source, under_acoll=True).stdout == ""
 
 
-@pytest.mark.parametrize("earlier_calls", [0, 1])
-def test_ranks_that_order_blocking_and_nonblocking_calls_differently_are_told_so(earlier_calls):
+@pytest.mark.parametrize(("comm", "earlier_calls"), [("COMM_WORLD", 0), ("COMM_WORLD", 1), ("COMM_WORLD.Dup()", 0)])
+def test_ranks_that_order_blocking_and_nonblocking_calls_differently_are_told_so(comm, earlier_calls):
     source = f"""
         from mpi4py import MPI
-        comm = MPI.COMM_WORLD
+        comm = MPI.{comm}
         for _ in range({earlier_calls}):
             comm.Barrier()
         if comm.rank:
@@ -166,6 +166,27 @@ def test_ranks_that_order_blocking_and_nonblocking_calls_differently_are_told_so
     """
     done = python(2, source, under_acoll=True, check=False, timeout=20)
     assert done.returncode and re.search("MismatchError: .*same order", done.stdout), done.stdout
+
+
+def test_threads_may_make_first_calls_on_twin_communicators_in_any_order():
+    """Rank 0's first communicator and rank 1's second have the same handle, and different calls behind them."""
+    source = """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        shift = None if world.rank else MPI.COMM_SELF.Dup()
+        twins = [world.Dup(), world.Dup()]
+        twins[0].Ibarrier().Wait()
+
+        def meet(index):
+            time.sleep(0.6 * (index != world.rank))
+            return twins[index].allreduce(index + 1)
+
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(meet, (0, 1))) == [2, 4]
+    """
+    assert python(2, source, under_acoll=True).stdout == ""
 
 
 def test_a_job_ends_well_on_a_provider_that_cannot_cancel_a_receive():

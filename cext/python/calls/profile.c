@@ -5,13 +5,12 @@
 #include "base/hash.h"
 #include "profile/profile.h"
 #include "python/calls/method.h"
+#include "python/state/hooks.h"
 
 /* Every Python from 3.11 on has these, though none lists them as stable. */
 PyAPI_FUNC(int) PyGILState_Check(void);
 PyAPI_FUNC(PyFrameObject *) PyFrame_GetBack(PyFrameObject *frame);
 PyAPI_FUNC(int) PyFrame_GetLasti(PyFrameObject *frame);
-PyAPI_FUNC(PyThreadState *) PyInterpreterState_ThreadHead(PyInterpreterState *interpreter);
-PyAPI_FUNC(PyThreadState *) PyThreadState_Next(PyThreadState *thread);
 
 enum { MOST_METHODS = 512, MOST_FILES = 32 };
 
@@ -44,10 +43,7 @@ static uint64_t walk(FILE *out) {
 
 /* Compiled code that has released the GIL may hold a lock for which another thread waits with it. */
 static bool can_have_gil(void) {
-    PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
-    return thread &&
-           (PyGILState_Check() || (PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(thread)) == thread &&
-                                   !PyThreadState_Next(thread)));
+    return Py_IsInitialized() && PyGILState_GetThisThreadState() && (PyGILState_Check() || is_only_python_thread());
 }
 
 /* No code of the program's may run here, so neither may the collector. */

@@ -4,17 +4,24 @@
 #include "core/wait.h"
 #include "engine/choice.h"
 
+/* Every Python from 3.11 on has these, though none lists them as stable. */
+PyAPI_FUNC(PyThreadState *) PyInterpreterState_ThreadHead(PyInterpreterState *interpreter);
+PyAPI_FUNC(PyThreadState *) PyThreadState_Next(PyThreadState *thread);
+
 static _Thread_local struct {
+    bool in_python;        /* the call is one of Python code */
     bool attending;        /* otherwise the call is addressed to MPI, and like the library's it ends without the GIL */
     PyThreadState **place; /* while it is in the engine with the GIL */
 } caller;
 
 HOT PyThreadState *engine_enter(bool attends) {
+    caller.in_python = true;
     caller.attending = attends;
     return PyEval_SaveThread();
 }
 
 HOT void engine_enter_briefly(bool attends, PyThreadState **thread) {
+    caller.in_python = true;
     caller.attending = attends;
     *(caller.place = thread) = NULL;
 }
@@ -25,10 +32,22 @@ HOT static void unlock(void) {
     caller.place = NULL;
 }
 
-__attribute__((constructor)) static void load(void) { wait_hooks.unlock = unlock; }
+bool is_only_python_thread(void) {
+    PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    return thread && PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(thread)) == thread &&
+           !PyThreadState_Next(thread);
+}
+
+/* Compiled code may have threads that Python doesn't know. */
+static bool is_only_thread(void) { return caller.in_python && is_only_python_thread(); }
+
+__attribute__((constructor)) static void load(void) {
+    wait_hooks.unlock = unlock;
+    wait_hooks.is_only_thread = is_only_thread;
+}
 
 HOT void engine_exit(PyThreadState *thread) {
-    caller.attending = false;
+    caller.in_python = caller.attending = false;
     caller.place = NULL;
     if (thread)
         PyEval_RestoreThread(thread);

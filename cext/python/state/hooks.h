@@ -11,4 +11,7 @@ void engine_enter_briefly(bool attends, PyThreadState **thread);
 
 void engine_exit(PyThreadState *thread);
 
+/* Needs no GIL. */
+bool is_only_python_thread(void);
+
 extern PyMethodDef hook_functions[];
