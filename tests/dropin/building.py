@@ -9,16 +9,10 @@ from launch import MPIEXEC, TESTS, launcher, run
 
 SOURCES = TESTS / "dropin/compiled"
 ACOLL = (sys.executable, "-m", "acoll", "run")
-# conda-forge's wrappers would ask for its own compilers.
-_COMPILERS = {
-    f"{library}_{kind}": name
-    for library in ("OMPI", "MPICH")
-    for kind, name in {"CC": "cc", "CXX": "c++", "FC": "gfortran"}.items()
-}
 
 
 def _compile(*words):
-    done = run(words, env=_COMPILERS | {"I_MPI_ROOT": Path(MPIEXEC).parents[1]})
+    done = run(words, env={"I_MPI_ROOT": Path(MPIEXEC).parents[1]})
     assert done.returncode == 0, done.stdout
 
 

@@ -131,7 +131,8 @@ def test_messages_leave_no_references_behind(comm):
     def counts():
         for _ in range(100):
             exchange()
-        return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (array, got, None, array.dtype))])
+        mortal = (array, got, array.dtype) + (None,) * (sys.version_info < (3, 12))
+        return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, mortal)])
 
     counts()
     assert abs(counts() - counts()).max() < 50

@@ -20,7 +20,7 @@ def program(tmp_path_factory):
         [sys.executable, cext / "header.py", folder],
         [mpi / "bin/mpicc", *flags, TESTS / "native/program.c", *links, "-o", folder / "program"],
     ):
-        done = run(command, {"OMPI_CC": "cc", "MPICH_CC": "cc"})  # conda-forge's wrappers ask for its own compiler.
+        done = run(command)
         assert done.returncode == 0, done.stdout
     return folder / "program"
 

@@ -42,6 +42,7 @@ def launcher(mpiexec, vendor, counts):
         flags = f"--host {slots} --prtemca plm_ssh_agent {_REMOTE_SHELL} --prtemca plm_ssh_no_tree_spawn 1"
         # No host can tell that the others use its cores too.
         flags += " --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1"
+        flags += f" --mca btl_tcp_if_include {_WIRE}"  # whatever the environment has chosen for this machine
     else:
         flags = f"-hosts {slots} -launcher rsh -launcher-exec {_REMOTE_SHELL} -iface {_WIRE}"
     return [*_SELF, "isolate", str(len(counts)), mpiexec, *flags.split()]

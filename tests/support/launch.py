@@ -32,7 +32,13 @@ UNDER_ASAN = "asan" in os.environ.get("LD_PRELOAD", "")
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 OVER_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
 
-_COMMON = {
+# conda-forge's wrappers would ask for its own compilers.
+_COMPILERS = {
+    f"{library}_{kind}": name
+    for library in ("OMPI", "MPICH")
+    for kind, name in {"CC": "cc", "CXX": "c++", "FC": "gfortran"}.items()
+}
+_COMMON = _COMPILERS | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_btl": "^ofi",  # Looking for a fabric takes a second of every job.
