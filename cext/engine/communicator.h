@@ -30,8 +30,8 @@ struct communicator {
     _Atomic unsigned epoch;
     struct answers *answers[2][COLLECTIVES];
 
-    bool passes[COLLECTIVES]; /* for a caller that can pass a call on sooner: the latest went to the library as it came
-                               */
+    /* Whether the latest call went to the library as it came, for a caller that can pass the next one on sooner. */
+    bool passes[COLLECTIVES];
 
     unsigned posted;        /* nonblocking calls before its set-up */
     bool duplicating;       /* an MPI_Comm_idup of it has come before its set-up */

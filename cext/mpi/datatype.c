@@ -52,11 +52,11 @@ static int forget(mpi_handle handle, int key, void *value, void *extra) {
     return 0;
 }
 
-static const struct datatype *known(mpi_handle handle) {
-    const struct datatype *type = datatype_predefined(handle);
+static const struct datatype *null_or_derived(mpi_handle handle) {
+    const struct datatype *type;
     int found = 0;
-    if (type || handle == mpi.is.null_type || !handle)
-        return type ? type : &datatype_null;
+    if (handle == mpi.is.null_type || !handle)
+        return &datatype_null;
     return has_key && !mpi.Type_get_attr(handle, attribute_key, &type, &found) && found ? type : NULL;
 }
 
@@ -85,10 +85,10 @@ const struct datatype *datatype_learn(mpi_handle handle) {
 
 HOT const struct datatype *datatype_of(mpi_handle handle) {
     const struct datatype *type = datatype_predefined(handle);
-    if (type || (type = known(handle)))
+    if (type || (type = null_or_derived(handle)))
         return type;
     pthread_mutex_lock(&decoding);
-    if (!(type = known(handle)))
+    if (!(type = datatype_predefined(handle)) && !(type = null_or_derived(handle)))
         type = datatype_learn(handle);
     pthread_mutex_unlock(&decoding);
     return type;
